@@ -1,0 +1,1 @@
+"""kube-scheduler's default plugins, under the same names and args."""

@@ -1,0 +1,1 @@
+"""CapacityScheduling: ElasticQuota admission, reclaim and status."""

@@ -1,0 +1,1 @@
+"""NodeResourceTopologyMatch: bind a pod only where the kubelet can align it."""
