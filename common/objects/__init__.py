@@ -1,0 +1,1 @@
+"""Narrow, immutable records of the Kubernetes objects that scheduling reads."""

@@ -1,0 +1,56 @@
+"""The Node record."""
+
+from collections.abc import Mapping
+from sys import intern
+
+import msgspec
+
+from common.objects.quantity import WireQuantity
+from common.objects.record import Json, Kind, ObjectMeta, Record, Wire
+from common.objects.resources import Resources, parse_resources
+from common.objects.selectors import Taint
+
+
+class Node(Record, frozen=True, kw_only=True):
+    allocatable: Resources
+    taints: tuple[Taint, ...]
+    unschedulable: bool
+    images: Mapping[str, int]  # bytes, by each of an image's names
+
+
+class _Spec(Wire, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class _Image(Wire, frozen=True):
+    names: tuple[str, ...] | None = None
+    size_bytes: int = 0
+
+
+class _Status(Wire, frozen=True):
+    allocatable: dict[str, WireQuantity] = msgspec.field(default_factory=dict)
+    images: tuple[_Image, ...] = ()
+
+
+class _Node(Wire, frozen=True):
+    metadata: ObjectMeta
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+_decode = msgspec.json.Decoder(_Node).decode
+
+
+def decode_node(data: Json) -> Node:
+    wire = _decode(data)
+    return Node(
+        wire.metadata,
+        allocatable=parse_resources(wire.status.allocatable),
+        taints=wire.spec.taints,
+        unschedulable=wire.spec.unschedulable,
+        images={intern(name): image.size_bytes for image in wire.status.images for name in image.names or ()},
+    )
+
+
+NODE = Kind("v1", "Node", "nodes", decode_node, namespaced=False)

@@ -1,0 +1,133 @@
+"""The Pod record."""
+
+from datetime import datetime
+from sys import intern
+
+import msgspec
+
+from common.objects.quantity import WireQuantity
+from common.objects.record import Json, Kind, ObjectMeta, Record, Wire
+from common.objects.resources import Resources, parse_resources, raise_to
+from common.objects.shape import Container, Request, Shape, WireResources, WireSpec, shape_of
+
+SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
+
+
+class Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class Pod(Record, frozen=True, kw_only=True):
+    shape: Shape
+    request: Request  # the shape's, except during an in-place resize
+    node_name: str
+    scheduler_name: str
+    priority: int
+    may_preempt: bool
+    scheduling_gates: tuple[str, ...]
+    grace_period: int
+    phase: str
+    reason: str  # status.reason: why the kubelet rejected or evicted it
+    start_time: float | None  # when the kubelet took it on
+    nominated_node_name: str
+    unscheduled: Condition | None  # PodScheduled, while it is False
+    disruption: Condition | None  # DisruptionTarget, while it is True
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def started(self) -> float:
+        """When it began to run, or failing that when it was created."""
+        return self.created if self.start_time is None else self.start_time
+
+    @property
+    def mirror(self) -> bool:
+        return "kubernetes.io/config.mirror" in self.metadata.annotations
+
+    @property
+    def system_critical(self) -> bool:
+        return self.priority >= SYSTEM_CRITICAL_PRIORITY
+
+
+class _ContainerStatus(Wire, frozen=True):
+    name: str = ""
+    resources: WireResources | None = None
+    allocated_resources: dict[str, WireQuantity] = msgspec.field(default_factory=dict)
+
+
+class _Status(Wire, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    start_time: datetime | None = None
+    nominated_node_name: str = ""
+    resize: str = ""
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Pod(Wire, frozen=True):
+    metadata: ObjectMeta
+    spec: WireSpec
+    status: _Status = _Status()
+
+
+def _request(shape: Shape, status: _Status, conditions: dict[str, Condition]) -> Request:
+    """During a resize: the larger of desired and actual, or the actual if the resize is infeasible."""
+    if not status.container_statuses and not status.init_container_statuses:
+        return shape.request
+    pending = conditions.get("PodResizePending")
+    infeasible = (pending.reason if pending else status.resize) == "Infeasible"
+    resizable = {c.name: c for c in (*shape.containers, *(c for c in shape.init_containers if c.sidecar))}
+    resized: dict[str, Resources] = {}
+    for actual in (*status.container_statuses, *status.init_container_statuses):
+        if actual.resources is None or actual.name not in resizable:
+            continue
+        desired = resizable[actual.name].requests
+        held = parse_resources(actual.resources.requests)
+        raise_to(held, parse_resources(actual.allocated_resources))
+        if not infeasible:
+            raise_to(held, desired)
+        if held != desired:
+            resized[actual.name] = held
+
+    def requests_of(container: Container) -> Resources:
+        return resized.get(container.name, container.requests)
+
+    return shape.effective_request(requests_of) if resized else shape.request
+
+
+_decode = msgspec.json.Decoder(_Pod).decode
+
+
+def decode_pod(data: Json) -> Pod:
+    wire = _decode(data)
+    spec, status = wire.spec, wire.status
+    shape = shape_of(spec)
+    conditions = {condition.type: condition for condition in status.conditions}
+    scheduled, disruption = conditions.get("PodScheduled"), conditions.get("DisruptionTarget")
+    return Pod(
+        wire.metadata,
+        shape=shape,
+        request=_request(shape, status, conditions),
+        node_name=intern(spec.node_name),
+        scheduler_name=intern(spec.scheduler_name),
+        priority=spec.priority,
+        may_preempt=spec.preemption_policy != "Never",
+        scheduling_gates=tuple(gate.get("name", "") for gate in spec.scheduling_gates),
+        grace_period=spec.termination_grace_period_seconds,
+        phase=intern(status.phase),
+        reason=status.reason,
+        start_time=status.start_time.timestamp() if status.start_time else None,
+        nominated_node_name=status.nominated_node_name,
+        unscheduled=scheduled if scheduled and scheduled.status == "False" else None,
+        disruption=disruption if disruption and disruption.status == "True" else None,
+    )
+
+
+POD = Kind("v1", "Pod", "pods", decode_pod)
