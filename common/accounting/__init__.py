@@ -1,0 +1,1 @@
+"""Who holds what, by node and by namespace."""

@@ -1,0 +1,140 @@
+"""The node table: each node's room, labels and pods, as columns that a plugin reads all at once."""
+
+from collections.abc import Iterator
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from common.accounting.columns import Column, LabelColumn
+from common.accounting.holding import Holding, NodeInfo
+from common.objects.node import Node
+from common.objects.resources import CPU, MEMORY, add, in_node_units
+
+# Columns stop here, so that the sum or difference of two cannot wrap.
+CEILING = 2**61
+_MOST_LABEL_COLUMNS = 256
+
+
+class NodeTable:
+    def __init__(self) -> None:
+        self.by_name: dict[str, NodeInfo] = {}
+        self.by_row: list[NodeInfo | None] = []
+        self.count = 0  # of nodes that exist
+        # Goes up when a node comes or goes, or changes its labels, taints or `unschedulable`.
+        self.version = 0
+        self._capacity = 64
+        self._spare_rows: list[int] = []
+        self._columns: WeakSet[Column] = WeakSet()
+        self._labels: dict[str, LabelColumn] = {}
+        self._allocatable: dict[str, Column] = {}
+        self._requested: dict[str, Column] = {}
+        self._scored = {name: self.column(np.int64) for name in (CPU, MEMORY)}
+        self._zeros = self.column(np.int64)
+        self.exists = self.column(np.bool_)
+
+    @property
+    def rows(self) -> slice:
+        """Every row. Some may have no node: see `exists`."""
+        return slice(0, len(self.by_row))
+
+    def __iter__(self) -> Iterator[NodeInfo]:
+        """The nodes that exist."""
+        return (info for info in self.by_name.values() if info.node is not None)
+
+    def at(self, row: int) -> NodeInfo:
+        info = self.by_row[row]
+        if info is None:
+            raise LookupError(f"row {row} has no node")
+        return info
+
+    def allocatable(self, resource: str, rows: slice) -> NDArray[np.int64]:
+        return self._allocatable.get(resource, self._zeros).values[rows]
+
+    def requested(self, resource: str, rows: slice) -> NDArray[np.int64]:
+        return self._requested.get(resource, self._zeros).values[rows]
+
+    def scored(self, resource: str, rows: slice) -> NDArray[np.int64]:
+        """Like `requested`, with the defaults that scores assume for cpu and memory."""
+        column = self._scored.get(resource)
+        return self.requested(resource, rows) if column is None else column.values[rows]
+
+    def column(self, dtype: DTypeLike, fill: Any = 0, depth: int | None = None) -> Column:
+        """A column for the caller's own use, kept in step with the table while the caller holds it."""
+        column = Column(self._capacity, dtype, fill, depth)
+        self._columns.add(column)
+        return column
+
+    def label(self, key: str) -> LabelColumn:
+        """Ask for it anew in each cycle: tenants choose the keys, so only the latest are kept current."""
+        label = self._labels.pop(key, None)
+        if label is None:
+            label = LabelColumn(self.column(np.intp))
+            for info in self.by_name.values():
+                if info.node is not None:
+                    label.set(info.row, info.node.labels.get(key))
+            if len(self._labels) == _MOST_LABEL_COLUMNS:
+                del self._labels[next(iter(self._labels))]
+        self._labels[key] = label
+        return label
+
+    # The rest is for the ledger.
+
+    def ensure(self, name: str) -> NodeInfo:
+        if (info := self.by_name.get(name)) is None:
+            row = self._spare_rows.pop() if self._spare_rows else self._new_row()
+            info = self.by_name[name] = self.by_row[row] = NodeInfo(name, row)
+            for column in self._columns:
+                column.values[..., row] = column.fill
+        return info
+
+    def drop_if_unused(self, info: NodeInfo) -> None:
+        if info.node is None and not info.holdings and self.by_name.get(info.name) is info:
+            del self.by_name[info.name]
+            self.by_row[info.row] = None
+            self._spare_rows.append(info.row)
+
+    def set_node(self, info: NodeInfo, node: Node | None) -> None:
+        old, info.node = info.node, node
+        self.count += (node is not None) - (old is not None)
+        self.exists.values[info.row] = node is not None
+        if _placement(old) != _placement(node):
+            self.version += 1
+            for key, label in self._labels.items():
+                label.set(info.row, node.labels.get(key) if node else None)
+        before, info.allocatable = info.allocatable, in_node_units(node.allocatable) if node else {}
+        for name in before.keys() | info.allocatable.keys():
+            self._store(self._allocatable, name, info.row, info.allocatable.get(name, 0))
+
+    def charge(self, holding: Holding, sign: int) -> None:
+        info, request = holding.node, holding.pod.request
+        add(info.requested, request.on_node, sign)
+        add(info.scored, request.scored, sign)
+        for name in request.on_node:
+            self._store(self._requested, name, info.row, info.requested.get(name, 0))
+        for name in request.scored:
+            self._store(self._scored, name, info.row, info.scored.get(name, 0))
+
+    def clear_charges(self) -> None:
+        for info in self.by_name.values():
+            info.requested, info.scored, info.holdings = {}, {}, {}
+        for column in (*self._requested.values(), *self._scored.values()):
+            column.values[:] = 0
+
+    def _store(self, columns: dict[str, Column], name: str, row: int, amount: int) -> None:
+        if (column := columns.get(name)) is None:
+            column = columns[name] = self.column(np.int64)
+        column.values[row] = min(amount, CEILING)
+
+    def _new_row(self) -> int:
+        if len(self.by_row) == self._capacity:
+            self._capacity *= 2
+            for column in self._columns:
+                column.grow(self._capacity)
+        self.by_row.append(None)
+        return len(self.by_row) - 1
+
+
+def _placement(node: Node | None) -> object:
+    return None if node is None else (node.labels, node.taints, node.unschedulable)
