@@ -1,0 +1,78 @@
+"""What the scheduler offers to plugins."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar
+
+from prometheus_client import CollectorRegistry
+
+from common.accounting.ledger import Ledger
+from common.framework.decisions import Decision
+from common.framework.events import ClusterEvent
+from common.framework.preemption import Plan, VictimRules
+from common.framework.status import CycleState, Unschedulable
+from common.framework.volumes import VolumeBinder
+from common.objects.pod import Pod
+from common.objects.record import Kind, R
+
+T = TypeVar("T")
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+class Handle(Protocol):
+    """One Handle serves every plugin of every profile.
+
+    Name each kind that you read while your plugin is being made, through `lister`, `subscribe`
+    or `events_to_register`. That is what starts its informer.
+    """
+
+    @property
+    def ledger(self) -> Ledger:
+        """Read it and observe it. Only the scheduler changes it."""
+
+    @property
+    def metrics(self) -> CollectorRegistry:
+        """Register metrics from a `shared` object, so that two profiles do not register them twice."""
+
+    @property
+    def volume_binder(self) -> VolumeBinder: ...
+
+    def now(self) -> float:
+        """Seconds since the epoch. Virtual in tests and simulations."""
+
+    def lister(self, kind: Kind[R]) -> Mapping[str, R]:
+        """A live view of every object of a kind, by `Record.key`."""
+
+    def subscribe(self, kind: Kind[R], handler: Callable[[R | None, R | None], None]) -> None:
+        """Call `handler(old, new)` for each change: after the lister and the ledger, before the queue.
+
+        Kinds arrive in no fixed order. A resync calls it with `old is new`.
+        """
+
+    def shared(self, factory: Callable[["Handle"], T]) -> T:
+        """The one result of `factory(handle)`, for state that all profiles must share."""
+
+    def emit(self, decision: Decision) -> None: ...
+
+    def notify(self, event: ClusterEvent[Any]) -> None:
+        """Offer the queue an event that the API did not send, such as a reservation that timed out."""
+
+    def call_at(self, when: float, callback: Callable[[], None]) -> Timer:
+        """Run the callback between two decisions, once `now()` has reached `when`."""
+
+    def allow(self, pod: Pod, plugin: str) -> None:
+        """End the `Wait` that this plugin returned for the pod."""
+
+    def reject(self, pod: Pod, plugin: str, message: str) -> None:
+        """Refuse a pod that waits in Permit or PreBind."""
+
+    def preempt(self, pod: Pod, state: CycleState, rules: VictimRules) -> Plan | Unschedulable:
+        """From PostFilter: search for victims under these rules. It changes nothing."""
+
+    def awaited(self, pod: Pod) -> frozenset[str] | None:
+        """The UIDs of the pods that a nominated pod still waits for. None if it is not nominated."""
+
+    def plugins(self, pod: Pod, point: str | None = None) -> list[Any]:
+        """The plugins that the pod's profile runs, at one extension point or at any."""

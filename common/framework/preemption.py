@@ -1,0 +1,71 @@
+"""The contract between the one preemption engine and the rules that say whom it may take."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from common.accounting.holding import Holding
+from common.framework.status import Unschedulable
+from common.objects.resources import Resources
+
+
+class VictimRules(ABC):
+    """The rules for one preemptor in one attempt. Answers follow the ledger as the engine lifts pods.
+
+    `contested` is always what the pod lacked on the candidate node before any victim was lifted.
+    """
+
+    strict_budgets = False  # forbid PodDisruptionBudget violations, and not only avoid them
+
+    @abstractmethod
+    def reach(self) -> Mapping[str, float]:
+        """By namespace, the priority below which pods might be taken. It may overstate, never understate."""
+
+    @abstractmethod
+    def may_take(self, victim: Holding, contested: frozenset[str]) -> str | None:
+        """The grounds on which the victim may be taken now, or None."""
+
+    def breaks_guarantee(self, victim: Holding, contested: frozenset[str]) -> bool:
+        """Whether taking it would leave its owner with less than was promised. Such victims come last."""
+        return False
+
+    def shortfall(self, contested: frozenset[str]) -> Resources:
+        """What the pod lacks whatever the node, once departing pods have gone."""
+        return {}
+
+    def eases(self, victim: Holding, contested: frozenset[str]) -> Resources:
+        """How much of the shortfall taking this victim would end."""
+        return {}
+
+    def also_awaits(self, contested: frozenset[str]) -> list[Holding]:
+        """With the victims lifted: the departing pods, anywhere, whose room the pod counts on."""
+        return []
+
+    def brake(self, evictions: int) -> Unschedulable | None:
+        """A reason not to make this many evictions now."""
+        return None
+
+    def no_victims(self, message: str, *, searched: bool) -> Unschedulable:
+        """The refusal when nothing can be done. `searched` is False if nobody was in reach."""
+        return Unschedulable(message)
+
+    def commit(self, plan: "Plan") -> None:  # noqa: B027
+        """The plan is being carried out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Victim:
+    holding: Holding  # a nominated pod only loses its nomination
+    grounds: str
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    node: str
+    victims: tuple[Victim, ...]
+    awaits: frozenset[str]  # UIDs of the pods, victims or already departing, that must go first
+    rules: VictimRules
+
+    @property
+    def evictions(self) -> int:
+        return sum(not victim.holding.nominated for victim in self.victims)
