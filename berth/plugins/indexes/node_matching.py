@@ -1,0 +1,102 @@
+"""Node selectors, judged for all nodes at once or for the one node of an event."""
+
+import numpy as np
+
+from berth.plugins.indexes.arrays import NodeCache, mask_of
+from common.accounting.columns import Mask
+from common.framework.handle import Handle
+from common.objects.node import Node
+from common.objects.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from common.objects.shape import Shape
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+
+# A pod's nodeSelector and required node affinity, in a form that can be a cache key.
+Placement = tuple[tuple[tuple[str, str], ...], NodeSelector | None]
+
+
+def placement_of(shape: Shape) -> Placement | None:
+    required = shape.affinity.node_affinity.required
+    if required is None and not shape.node_selector:
+        return None
+    return tuple(shape.node_selector.items()), required
+
+
+def _is_name_test(field: Requirement) -> bool:
+    return field.key == "metadata.name" and field.operator in ("In", "NotIn") and len(field.values) == 1
+
+
+def selects(selector: NodeSelector | None, node: Node) -> bool:
+    """No selector selects every node."""
+    return selector is None or any(
+        (term.match_expressions or term.match_fields)
+        and all(label.accepts(node.labels.get(label.key)) for label in term.match_expressions)
+        and all(_is_name_test(field) and field.accepts(node.name) for field in term.match_fields)
+        for term in selector.node_selector_terms
+    )
+
+
+def suits(shape: Shape, node: Node) -> bool:
+    """Whether the node meets the pod's nodeSelector and required node affinity."""
+    required = shape.affinity.node_affinity.required
+    return shape.node_selector.items() <= node.labels.items() and selects(required, node)
+
+
+class NodeMatcher:
+    """Masks over the whole table, where True is a match. The cached ones are read-only."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._nodes = handle.ledger.nodes
+        self.selected = NodeCache(self._nodes, self._selector)
+        self.suited = NodeCache(self._nodes, self._placement)
+
+    def everywhere(self, value: bool) -> Mask:
+        return np.full(len(self._nodes.by_row), value)
+
+    def term(self, term: NodeSelectorTerm) -> Mask:
+        mask = self.everywhere(bool(term.match_expressions or term.match_fields))
+        for requirement in term.match_expressions:
+            mask &= self.label(requirement)
+        for field in term.match_fields:
+            mask &= self._field(field)
+        return mask
+
+    def label(self, requirement: Requirement) -> Mask:
+        label, rows = self._nodes.label(requirement.key), self._nodes.rows
+        codes = label.codes.values[rows]
+        mask: Mask
+        match requirement.operator:
+            case "In" | "NotIn":
+                named = [label.code_of[value] for value in requirement.values if value in label.code_of]
+                if len(named) == 1:
+                    mask = codes == named[0]
+                else:
+                    by_code = np.zeros(len(label.values), np.bool_)
+                    by_code[named] = True
+                    mask = by_code[codes]
+            case "Exists" | "DoesNotExist":
+                mask = codes != 0
+            case _:
+                return label.where(requirement.accepts, rows)
+        return mask if requirement.operator in ("In", "Exists") else np.logical_not(mask)
+
+    def _field(self, field: Requirement) -> Mask:
+        if not _is_name_test(field):
+            return self.everywhere(False)
+        info = self._nodes.by_name.get(field.values[0])
+        named = mask_of(self._nodes, [info.row] if info else [])
+        return named if field.operator == "In" else ~named
+
+    def _selector(self, selector: NodeSelector) -> Mask:
+        mask = self.everywhere(False)
+        for term in selector.node_selector_terms:
+            mask |= self.term(term)
+        return mask
+
+    def _placement(self, placement: Placement) -> Mask:
+        labels, required = placement
+        mask = self.everywhere(True) if required is None else self._selector(required)
+        for key, value in labels:
+            mask &= self.label(Requirement(key, "In", (value,)))
+        return mask

@@ -1,0 +1,112 @@
+"""NodeAffinity: a pod's nodeSelector and node affinity, and the affinity that its profile adds."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import msgspec
+import numpy as np
+from pydantic import Field, model_validator
+
+from berth.plugins.hints import when_node_opens
+from berth.plugins.indexes.arrays import NodeCache, refuse, share_of_best
+from berth.plugins.indexes.node_matching import NodeMatcher, placement_of, selects, suits
+from common.accounting.columns import Mask
+from common.framework.args import Args
+from common.framework.events import Action, Registration
+from common.framework.handle import Handle
+from common.framework.plugin import FilterPlugin, ScorePlugin
+from common.framework.status import CycleState, Refusal, Scores
+from common.objects import constraints
+from common.objects.node import Node
+from common.objects.pod import Pod
+
+_POD_MISMATCH = "node(s) didn't match Pod's node affinity/selector"
+_PROFILE_MISMATCH = "node(s) didn't match scheduler-enforced node affinity"
+
+
+class _Expression(Args):
+    key: str = Field(min_length=1)
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _values_suit_operator(self) -> Self:
+        if self.operator in ("In", "NotIn") and not self.values:
+            raise ValueError(f"{self.operator} needs at least one value")
+        if self.operator in ("Exists", "DoesNotExist") and self.values:
+            raise ValueError(f"{self.operator} takes no values")
+        if self.operator in ("Gt", "Lt") and not re.fullmatch("[0-9]{1,18}", ",".join(self.values)):
+            raise ValueError(f"{self.operator} needs exactly one value, an integer")
+        return self
+
+
+class _NameTest(Args):
+    key: Literal["metadata.name"]
+    operator: Literal["In", "NotIn"]
+    values: tuple[str, ...] = Field(min_length=1, max_length=1)
+
+
+class _Term(Args):
+    match_expressions: tuple[_Expression, ...] = ()
+    match_fields: tuple[_NameTest, ...] = ()
+
+
+class _Selector(Args):
+    node_selector_terms: tuple[_Term, ...] = ()
+
+
+class _Preference(Args):
+    weight: int = Field(ge=0)
+    preference: _Term = _Term()
+
+
+class _AddedAffinity(Args):
+    required_during_scheduling_ignored_during_execution: _Selector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[_Preference, ...] = ()
+
+
+class NodeAffinityArgs(Args):
+    added_affinity: _AddedAffinity | None = None
+
+
+class NodeAffinity(FilterPlugin, ScorePlugin):
+    name = "NodeAffinity"
+    args_type = NodeAffinityArgs
+    idle_at = ("preFilter", "preScore")
+
+    def __init__(self, args: NodeAffinityArgs, handle: Handle) -> None:
+        super().__init__(args, handle)
+        added = args.added_affinity or _AddedAffinity()
+        self._added = msgspec.convert(added.model_dump(by_alias=True), constraints.NodeAffinity)
+        self._matcher = handle.shared(NodeMatcher)
+        self._weights = NodeCache(handle.ledger.nodes, self._sum_weights)
+
+    def events_to_register(self) -> Sequence[Registration[Any]]:
+        return [when_node_opens(Action.ADD | Action.UPDATE_NODE_LABEL, self._admits)]
+
+    def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
+        placement, enforced = placement_of(pod.shape), self._added.required
+        if enforced is None:
+            if placement is None:
+                return ()
+            return refuse(~self._matcher.suited[placement][rows], _POD_MISMATCH, unresolvable=True)
+        allowed = self._matcher.selected[enforced][rows]
+        refusals = refuse(~allowed, _PROFILE_MISMATCH, unresolvable=True)
+        if placement is not None:
+            unsuited = allowed & ~self._matcher.suited[placement][rows]
+            refusals += refuse(unsuited, _POD_MISMATCH, unresolvable=True)
+        return refusals
+
+    def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
+        preferred = pod.shape.affinity.node_affinity.preferred + self._added.preferred
+        return share_of_best(self._weights[preferred], feasible) if preferred else None
+
+    def _admits(self, pod: Pod, node: Node) -> bool:
+        return suits(pod.shape, node) and selects(self._added.required, node)
+
+    def _sum_weights(self, preferred: tuple[constraints.PreferredSchedulingTerm, ...]) -> Scores:
+        weights = np.zeros(len(self.handle.ledger.nodes.by_row))
+        for term in preferred:
+            weights += self._matcher.term(term.preference) * float(term.weight)
+        return weights

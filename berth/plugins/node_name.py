@@ -1,0 +1,26 @@
+"""NodeName: a pod that names a node runs only there."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from berth.plugins.hints import when_node_opens
+from berth.plugins.indexes.arrays import mask_of, refuse
+from common.framework.events import Action, Registration
+from common.framework.plugin import FilterPlugin
+from common.framework.status import CycleState, Refusal
+from common.objects.pod import Pod
+
+
+class NodeName(FilterPlugin):
+    name = "NodeName"
+
+    def events_to_register(self) -> Sequence[Registration[Any]]:
+        return [when_node_opens(Action.ADD, lambda pod, node: pod.node_name in ("", node.name))]
+
+    def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
+        if not pod.node_name:
+            return ()
+        nodes = self.handle.ledger.nodes
+        info = nodes.by_name.get(pod.node_name)
+        named = mask_of(nodes, [info.row] if info else [])
+        return refuse(~named[rows], "node(s) didn't match the requested node name", unresolvable=True)

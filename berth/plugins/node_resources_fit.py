@@ -1,0 +1,206 @@
+"""NodeResourcesFit: a node must have room for the pod, and is scored by how full it would be."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from berth.plugins.indexes.utilization import DEFAULT_RESOURCES, ResourceSpec, Utilization, is_scored
+from common.accounting.columns import Mask
+from common.accounting.holding import NodeInfo
+from common.accounting.ledger import Ledger
+from common.framework.args import Args
+from common.framework.events import Action, ClusterEvent, Need, Registration
+from common.framework.handle import Handle
+from common.framework.plugin import FilterPlugin, ScorePlugin
+from common.framework.status import MAX_SCORE, CycleState, Refusal, Scores
+from common.objects.node import NODE
+from common.objects.pod import POD, Pod
+from common.objects.resources import PODS, Resources
+
+_ONE_ROW = np.ones(1, np.bool_)
+_ONE_ROW.flags.writeable = False
+
+
+class _Point(Args):
+    utilization: int = Field(default=0, ge=0, le=100)
+    score: int = Field(default=0, ge=0, le=10)
+
+
+class _Ratio(Args):
+    shape: tuple[_Point, ...] = Field(min_length=1)
+
+    @field_validator("shape")
+    @classmethod
+    def _rises(cls, shape: tuple[_Point, ...]) -> tuple[_Point, ...]:
+        if any(left.utilization >= right.utilization for left, right in pairwise(shape)):
+            raise ValueError("utilization must rise from each point to the next")
+        return shape
+
+
+class _ScoringStrategy(Args):
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
+    resources: tuple[ResourceSpec, ...] = ()
+    requested_to_capacity_ratio: _Ratio | None = None
+
+    @model_validator(mode="after")
+    def _has_shape(self) -> Self:
+        if self.type == "RequestedToCapacityRatio" and self.requested_to_capacity_ratio is None:
+            raise ValueError("the type RequestedToCapacityRatio needs requestedToCapacityRatio.shape")
+        return self
+
+
+class NodeResourcesFitArgs(Args):
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()
+    scoring_strategy: _ScoringStrategy = _ScoringStrategy()
+
+    @field_validator("ignored_resource_groups")
+    @classmethod
+    def _are_groups(cls, groups: tuple[str, ...]) -> tuple[str, ...]:
+        if any("/" in group for group in groups):
+            raise ValueError("a group is the part of a resource's name before the '/'")
+        return groups
+
+
+def _node_of(ledger: Ledger, event: ClusterEvent[Any]) -> NodeInfo | None:
+    return ledger.nodes.by_name.get(event.object.node_name if event.kind is POD else event.object.name)
+
+
+@dataclass(frozen=True)
+class _Room(Need):
+    """Its topic is the size class of one scarce amount, so a small gap is not offered to large pods."""
+
+    ledger: Ledger
+    request: tuple[tuple[str, int], ...]
+    topic: tuple[str, int]
+
+    @property
+    def topics(self) -> Iterable[Hashable]:
+        return (self.topic,)
+
+    def met(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
+        return _has_room(_node_of(self.ledger, event), pod, self.request)
+
+
+def _has_room(info: NodeInfo | None, pod: Pod, request: Iterable[tuple[str, int]]) -> bool:
+    if info is None:
+        return False
+    nomination = info.holdings.get(pod.uid)
+    own = nomination.pod.request.on_node if nomination else {}
+    return all(amount <= info.free(name) + own.get(name, 0) for name, amount in request)
+
+
+def _shortage(mask: Mask, resource: str, unresolvable: bool, need: Need | None) -> Refusal:
+    reason = "Too many pods" if resource == PODS else f"Insufficient {resource}"
+    return Refusal(mask, reason, unresolvable, (resource,), need)
+
+
+class NodeResourcesFit(FilterPlugin, ScorePlugin):
+    name = "NodeResourcesFit"
+    args_type = NodeResourcesFitArgs
+    idle_at = ("preFilter", "preScore")
+
+    def __init__(self, args: NodeResourcesFitArgs, handle: Handle) -> None:
+        super().__init__(args, handle)
+        self._ledger, self._nodes = handle.ledger, handle.ledger.nodes
+        self._ignored = frozenset(args.ignored_resources)
+        self._ignored_groups = frozenset(args.ignored_resource_groups)
+        strategy = args.scoring_strategy
+        self._strategy = strategy.type
+        self._weights = [(spec.name, spec.weight) for spec in strategy.resources or DEFAULT_RESOURCES]
+        shape = strategy.requested_to_capacity_ratio.shape if strategy.requested_to_capacity_ratio else ()
+        self._curve = [point.utilization / 100 for point in shape], [point.score / 10 for point in shape]
+        self._utilization = handle.shared(Utilization)
+
+    def events_to_register(self) -> Sequence[Registration[Any]]:
+        hint, topics = self._fits_on_node, self._size_classes
+        return [
+            Registration(POD, Action.DELETE | Action.UPDATE_POD_SCALE_DOWN, hint, topics=topics),
+            Registration(NODE, Action.ADD | Action.UPDATE_NODE_ALLOCATABLE, hint, topics=topics),
+        ]
+
+    def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
+        request = self._checked(pod)
+        if rows.stop - rows.start == 1 and (info := self._nodes.by_row[rows.start]):
+            return self._filter_one(request, info)
+        nodes, shortages = self._nodes, []
+        for name, amount in request.items():
+            short = nodes.allocatable(name, rows) - nodes.requested(name, rows) < amount
+            if count := int(np.count_nonzero(short)):
+                shortages.append((count, name, short))
+        if not shortages:
+            return ()
+        need, refusals = self._need(request, max(shortages)[1]), []
+        for count, name, short in shortages:
+            too_small = nodes.allocatable(name, rows) < request[name]
+            if hopeless := np.count_nonzero(too_small):
+                refusals.append(_shortage(too_small, name, True, need))
+            if hopeless < count:
+                refusals.append(_shortage(short ^ too_small if hopeless else short, name, False, need))
+        return refusals
+
+    def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
+        total: Scores | None = None
+        weights: Any = 0  # a number, or an array once some nodes leave a resource out
+        for weight, value, counted in self._values(pod):
+            if weight != 1:
+                value *= weight
+            total = value if total is None else np.add(total, value, out=total)
+            weights = weights + (weight if counted is None else weight * counted)
+        if total is None:
+            return None
+        uniform = isinstance(weights, int)
+        total *= MAX_SCORE / (weights if uniform else np.maximum(weights, 1))
+        if self._strategy == "LeastAllocated":
+            np.subtract(MAX_SCORE if uniform else MAX_SCORE * (weights > 0), total, out=total)
+        return total
+
+    def _values(self, pod: Pod) -> Iterator[tuple[int, Scores, Mask | None]]:
+        """For each resource: its weight, a value from 0 to 1, and the nodes where it counts (None: all)."""
+        request, rows = pod.request, self._nodes.rows
+        for name, weight in self._weights:
+            if is_scored(name, request.on_node):
+                amount = request.scored.get(name) or request.on_node.get(name, 0)
+                value, counted = self._utilization.share(name, self._nodes.scored(name, rows), amount)
+                if self._strategy == "RequestedToCapacityRatio":
+                    value = np.interp(value, *self._curve) * (1.0 if counted is None else counted)
+                    counted = value > 0  # kube-scheduler leaves a resource that scores 0 out of the mean
+                yield weight, value, counted
+
+    def _filter_one(self, request: Resources, info: NodeInfo) -> Sequence[Refusal]:
+        short = [name for name, amount in request.items() if amount > info.free(name)]
+        if not short:
+            return ()
+        need = self._need(request, short[0])
+        return [_shortage(_ONE_ROW, n, request[n] > info.allocatable.get(n, 0), need) for n in short]
+
+    def _need(self, request: Resources, scarce: str) -> _Room:
+        return _Room(self._ledger, tuple(request.items()), (scarce, request[scarce].bit_length()))
+
+    def _checked(self, pod: Pod) -> Resources:
+        request = pod.request.on_node
+        if self._ignored or self._ignored_groups:
+            return {name: amount for name, amount in request.items() if not self._ignores(name)}
+        return request
+
+    def _ignores(self, resource: str) -> bool:
+        group, slash, _ = resource.partition("/")
+        extended = bool(slash) and "kubernetes.io/" not in resource
+        return extended and (resource in self._ignored or group in self._ignored_groups)
+
+    def _fits_on_node(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
+        return _has_room(_node_of(self._ledger, event), pod, self._checked(pod).items())
+
+    def _size_classes(self, event: ClusterEvent[Any]) -> list[Hashable]:
+        """The topics of the needs that the event's node might meet."""
+        info = _node_of(self._ledger, event)
+        if info is None:
+            return []
+        # A nominated pod is charged for the very room that it waits for.
+        nominees = any(holding.nominated for holding in info.holdings.values())
+        room = info.allocatable if nominees else {name: max(info.free(name), 0) for name in info.allocatable}
+        return [(name, bits + 1) for name, amount in room.items() for bits in range(amount.bit_length())]
