@@ -1,0 +1,1 @@
+"""A real control plane on loopback, for trying Berth and for its tests."""
