@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from berth.plugins.hints import when_node_opens
-from berth.plugins.indexes.arrays import NodeCache, mask_of, narrow, share_of_best
-from berth.plugins.indexes.taints import TaintIndex, Tolerations, barring_taint, untolerated
+from berth.plugins.indexes.arrays import NodeCache, refuse, share_of_best
+from berth.plugins.indexes.taints import TaintIndex, Tolerations, bars, untolerated
 from common.accounting.columns import Mask
 from common.framework.args import Args
 from common.framework.events import Action, Registration
@@ -17,11 +17,12 @@ from common.framework.status import MAX_SCORE, CycleState, Refusal, Scores
 from common.objects.node import Node
 from common.objects.pod import Pod
 
-_MOST_NAMED = 6  # each taint that the message names costs a mask in every decision
+# As in kube-scheduler, it does not name the taint: a pod's owner may have no right to read nodes.
+_UNTOLERATED = "node(s) had untolerated taint(s)"
 
 
 def _admits(pod: Pod, node: Node) -> bool:
-    return barring_taint(node.taints, pod.shape.tolerations) is None
+    return not bars(node.taints, pod.shape.tolerations)
 
 
 class TaintToleration(FilterPlugin, ScorePlugin):
@@ -32,27 +33,20 @@ class TaintToleration(FilterPlugin, ScorePlugin):
         super().__init__(args, handle)
         self._nodes = handle.ledger.nodes
         self._taints = handle.shared(TaintIndex)
-        self._refusals = NodeCache(self._nodes, self._refuse)
         self._deterrents = NodeCache(self._nodes, self._count_deterrents)
 
     def events_to_register(self) -> Sequence[Registration[Any]]:
         return [when_node_opens(Action.ADD | Action.UPDATE_NODE_TAINT, _admits)]
 
     def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
-        return narrow(self._refusals[pod.shape.tolerations], rows) if self._taints.groups else ()
+        if not self._taints.groups:
+            return ()
+        return refuse(~self._taints.tolerated[pod.shape.tolerations][rows], _UNTOLERATED, unresolvable=True)
 
     def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
         counts = self._deterrents[pod.shape.tolerations] if self._taints.groups else None
         penalty = None if counts is None else share_of_best(counts, feasible)
         return None if penalty is None else MAX_SCORE - penalty
-
-    def _refuse(self, tolerations: Tolerations) -> list[Refusal]:
-        barred = sorted(self._taints.barred(tolerations).items(), key=lambda item: -len(item[1]))
-        reasons: dict[str, list[int]] = {}
-        for rank, (taint, rows) in enumerate(barred):
-            which = f"taint {{{taint.key}: {taint.value}}}" if rank < _MOST_NAMED else "taint(s)"
-            reasons.setdefault(f"node(s) had untolerated {which}", []).extend(rows)
-        return [Refusal(mask_of(self._nodes, rows), why, unresolvable=True) for why, rows in reasons.items()]
 
     def _count_deterrents(self, tolerations: Tolerations) -> Scores | None:
         counts = np.zeros(len(self._nodes.by_row))

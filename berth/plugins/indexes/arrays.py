@@ -1,6 +1,6 @@
 """Small helpers for the masks and scores that plugins return."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -55,13 +55,6 @@ def refuse(mask: Mask, reason: str, *, unresolvable: bool = False) -> list[Refus
 
 def refuse_all(rows: slice, reason: str, *, unresolvable: bool = True) -> list[Refusal]:
     return [Refusal(np.ones(rows.stop - rows.start, np.bool_), reason, unresolvable)]
-
-
-def narrow(refusals: Sequence[Refusal], rows: slice) -> Sequence[Refusal]:
-    """Refusals over the whole table, cut down to these rows."""
-    if not refusals or len(refusals[0].mask) == rows.stop - rows.start:
-        return refusals
-    return [Refusal(r.mask[rows], r.reason, r.unresolvable) for r in refusals if r.mask[rows].any()]
 
 
 def share_of_best(raw: Scores, feasible: Mask) -> Scores | None:

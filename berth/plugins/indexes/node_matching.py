@@ -54,6 +54,10 @@ class NodeMatcher:
     def everywhere(self, value: bool) -> Mask:
         return np.full(len(self._nodes.by_row), value)
 
+    def reach(self, selector: NodeSelector | None) -> Mask:
+        """No selector selects every node."""
+        return self.everywhere(True) if selector is None else self.selected[selector]
+
     def term(self, term: NodeSelectorTerm) -> Mask:
         mask = self.everywhere(bool(term.match_expressions or term.match_fields))
         for requirement in term.match_expressions:
@@ -65,12 +69,12 @@ class NodeMatcher:
     def label(self, requirement: Requirement) -> Mask:
         label, rows = self._nodes.label(requirement.key), self._nodes.rows
         codes = label.codes.values[rows]
-        mask: Mask
+
         match requirement.operator:
             case "In" | "NotIn":
                 named = [label.code_of[value] for value in requirement.values if value in label.code_of]
                 if len(named) == 1:
-                    mask = codes == named[0]
+                    mask: Mask = codes == named[0]
                 else:
                     by_code = np.zeros(len(label.values), np.bool_)
                     by_code[named] = True
@@ -79,7 +83,9 @@ class NodeMatcher:
                 mask = codes != 0
             case _:
                 return label.where(requirement.accepts, rows)
-        return mask if requirement.operator in ("In", "Exists") else np.logical_not(mask)
+        if requirement.operator in ("NotIn", "DoesNotExist"):
+            mask = ~mask
+        return mask
 
     def _field(self, field: Requirement) -> Mask:
         if not _is_name_test(field):

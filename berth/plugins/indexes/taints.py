@@ -1,6 +1,7 @@
 """Tainted nodes, grouped by their taints: a cluster has few such groups, however many nodes it has."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from berth.plugins.indexes.arrays import NodeCache, mask_of
 from common.accounting.columns import Mask
@@ -15,10 +16,9 @@ def untolerated(taints: Iterable[Taint], tolerations: Tolerations) -> list[Taint
     return [taint for taint in taints if not any(one.tolerates(taint) for one in tolerations)]
 
 
-def barring_taint(taints: Iterable[Taint], tolerations: Tolerations) -> Taint | None:
-    """The first taint that keeps the pod off the node."""
-    hard = (taint for taint in taints if taint.effect in ("NoSchedule", "NoExecute"))
-    return next(iter(untolerated(hard, tolerations)), None)
+def bars(taints: Iterable[Taint], tolerations: Tolerations) -> bool:
+    """Whether the taints keep the pod off their node."""
+    return any(taint.effect in ("NoSchedule", "NoExecute") for taint in untolerated(taints, tolerations))
 
 
 class TaintIndex:
@@ -28,16 +28,9 @@ class TaintIndex:
         self.tolerated = NodeCache(self._nodes, self._tolerated)
         handle.subscribe(NODE, self._on_node)
 
-    def barred(self, tolerations: Tolerations) -> dict[Taint, list[int]]:
-        """The rows that the pod may not use, by the taint that bars it."""
-        rows: dict[Taint, list[int]] = {}
-        for taints, group in self.groups.items():
-            if taint := barring_taint(taints, tolerations):
-                rows.setdefault(taint, []).extend(group.values())
-        return rows
-
     def _tolerated(self, tolerations: Tolerations) -> Mask:
-        return ~mask_of(self._nodes, (row for rows in self.barred(tolerations).values() for row in rows))
+        barred = (group.values() for taints, group in self.groups.items() if bars(taints, tolerations))
+        return ~mask_of(self._nodes, chain.from_iterable(barred))
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if old and old.taints:

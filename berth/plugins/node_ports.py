@@ -1,0 +1,75 @@
+"""NodePorts: two pods on a node cannot use the same host port, protocol and address."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from berth.plugins.indexes.arrays import refuse
+from berth.plugins.indexes.tallies import Domains, Tallies
+from common.framework.args import Args
+from common.framework.events import Action, ClusterEvent, Registration
+from common.framework.handle import Handle
+from common.framework.plugin import FilterPlugin
+from common.framework.status import CycleState, Refusal
+from common.objects.node import NODE
+from common.objects.pod import POD, Pod
+
+_Port = tuple[str, int, str]  # protocol, number, address
+
+_EVERY_ADDRESS = "0.0.0.0"
+_SOME_ADDRESS = "*"  # held beside each real address
+
+
+def _ports(pod: Pod) -> list[_Port]:
+    shape = pod.shape
+    containers = shape.containers
+    if shape.init_containers:  # only sidecars keep theirs
+        containers += tuple(container for container in shape.init_containers if container.sidecar)
+    return [
+        (port.protocol or "TCP", port.host_port, port.host_ip or _EVERY_ADDRESS)
+        for container in containers
+        for port in container.host_ports
+    ]
+
+
+def _held(pod: Pod) -> list[_Port]:
+    ports = _ports(pod)
+    return ports and ports + [(protocol, number, _SOME_ADDRESS) for protocol, number, _ in ports]
+
+
+def _clashing(pod: Pod) -> list[_Port]:
+    ports = _ports(pod)
+    return ports and [
+        (protocol, number, other)
+        for protocol, number, address in ports
+        for other in ((_SOME_ADDRESS,) if address == _EVERY_ADDRESS else (address, _EVERY_ADDRESS))
+    ]
+
+
+def _ports_in_use(handle: Handle) -> Tallies[_Port]:
+    return Tallies(handle.ledger, _held)
+
+
+def _frees_port(pod: Pod, event: ClusterEvent[Pod]) -> bool:
+    return not set(_held(event.object)).isdisjoint(_clashing(pod))
+
+
+class NodePorts(FilterPlugin):
+    name = "NodePorts"
+    idle_at = ("preFilter",)
+
+    def __init__(self, args: Args, handle: Handle) -> None:
+        super().__init__(args, handle)
+        self._in_use = handle.shared(_ports_in_use)
+        self._domains = handle.shared(Domains)
+
+    def events_to_register(self) -> Sequence[Registration[Any]]:
+        return [
+            Registration(POD, Action.DELETE, _frees_port, when=lambda event: bool(_ports(event.object))),
+            Registration(NODE, Action.ADD),
+        ]
+
+    def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
+        if not self._in_use.by_key or not (clashing := _clashing(pod)):
+            return ()
+        taken = self._domains.occupied(self._in_use.of(clashing), None, rows)
+        return refuse(taken, "node(s) didn't have free ports for the requested pod ports")
