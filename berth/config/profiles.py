@@ -1,0 +1,108 @@
+"""Resolves a profile's `plugins` and `pluginConfig` into what runs at each extension point."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydantic.alias_generators import to_snake
+
+from berth.config.registry import Registry
+from berth.config.schema import PluginSet, ProfileSection
+from berth.config.validation import ignored_fields, nearest, suggestion, validate
+from berth.errors import UserError
+from berth.plugins.defaults import DEFAULT_PLUGINS
+from common.framework.args import Args
+from common.framework.plugin import EXTENSION_POINTS, Plugin
+
+Weights = dict[type[Plugin], int]  # in running order
+
+
+@dataclass(frozen=True)
+class ResolvedProfile:
+    name: str
+    points: Mapping[str, Weights]
+    args: Mapping[type[Plugin], Args]  # for each plugin that runs at some point
+    ignored: tuple[str, ...]
+
+
+def resolve_profile(section: ProfileSection, path: str, registry: Registry) -> ResolvedProfile:
+    resolver = _Resolver(section, path, registry)
+    everywhere = resolver.multi_point()
+    points = {point: resolver.point(point, everywhere) for point in EXTENSION_POINTS}
+    if len(points["queueSort"]) != 1:
+        raise UserError(f"{path}.plugins.queueSort: exactly one plugin must be enabled, such as PrioritySort")
+    if not points["bind"]:
+        raise UserError(f"{path}.plugins.bind: at least one plugin must be enabled, such as DefaultBinder")
+    args = resolver.args([plugin for plugins in points.values() for plugin in plugins])
+    return ResolvedProfile(
+        section.scheduler_name or "default-scheduler", points, args, tuple(resolver.ignored)
+    )
+
+
+class _Resolver:
+    def __init__(self, section: ProfileSection, path: str, registry: Registry) -> None:
+        self._section, self._path, self._registry = section, path, registry
+        self.ignored: list[str] = []
+
+    def multi_point(self) -> Weights:
+        enabled, disabled = self._read("multiPoint")
+        defaults = {p: weight for p, weight in DEFAULT_PLUGINS if disabled.isdisjoint(("*", p.name))}
+        return defaults | enabled
+
+    def point(self, point: str, everywhere: Weights) -> Weights:
+        """In kube-scheduler's order: those that override multiPoint, the rest of multiPoint, then others."""
+        enabled, disabled = self._read(point)
+        serves = EXTENSION_POINTS[point]
+        for plugin in enabled:
+            if not issubclass(plugin, serves) and point not in plugin.idle_at:
+                own = ", ".join(name for name, base in EXTENSION_POINTS.items() if issubclass(plugin, base))
+                raise UserError(
+                    f"{self._path}.plugins.{point}.enabled: {plugin.name} does not run at {point}; "
+                    f"enable it under multiPoint or {own}"
+                )
+        inherited = {p: weight for p, weight in everywhere.items() if disabled.isdisjoint(("*", p.name))}
+        overriding = {p: weight for p, weight in enabled.items() if p in inherited}
+        return {
+            p: weight for p, weight in (overriding | inherited | enabled).items() if issubclass(p, serves)
+        }
+
+    def args(self, running: list[type[Plugin]]) -> dict[type[Plugin], Args]:
+        given: dict[type[Plugin], Args] = {}
+        for index, entry in enumerate(self._section.plugin_config):
+            path = f"{self._path}.pluginConfig[{index}]"
+            plugin = self._registry.get(entry.name, f"{path}.name")
+            if plugin in given:
+                raise UserError(f"{path}.name: {entry.name} is configured twice")
+            fields = {key: value for key, value in entry.args.items() if value is not None}
+            fields.pop("apiVersion", None)
+            if fields.pop("kind", f"{entry.name}Args") != f"{entry.name}Args":
+                raise UserError(f"{path}.args.kind: must be {entry.name}Args")
+            given[plugin] = validate(plugin.args_type, fields, f"{path}.args")
+            if plugin in running:
+                self.ignored += ignored_fields(given[plugin], f"{path}.args")
+            else:
+                self.ignored.append(f"{path} ({entry.name} is not enabled)")
+        return {
+            plugin: given.get(plugin)
+            or validate(plugin.args_type, {}, f"{self._path}: args of {plugin.name}")
+            for plugin in dict.fromkeys(running)
+        }
+
+    def _read(self, point: str) -> tuple[Weights, set[str]]:
+        listed: PluginSet = getattr(self._section.plugins, to_snake(point))
+        path, names = f"{self._path}.plugins.{point}", self._registry.names
+        enabled: Weights = {}
+        for index, ref in enumerate(listed.enabled):
+            plugin = self._registry.get(ref.name, f"{path}.enabled[{index}].name")
+            if plugin in enabled:
+                raise UserError(f"{path}.enabled[{index}].name: {ref.name} is enabled twice")
+            enabled[plugin] = ref.weight
+        for index, ref in enumerate(listed.disabled):
+            if ref.name != "*" and ref.name not in names:
+                field = f"{path}.disabled[{index}].name"
+                # Disabling a plugin that Berth lacks is harmless, but a typo would leave one running.
+                if nearest(ref.name, names, cutoff=0.85):
+                    raise UserError(
+                        f"{field}: there is no plugin {ref.name!r}; {suggestion(ref.name, names)}"
+                    )
+                self.ignored.append(f"{field} (there is no plugin {ref.name!r:.80})")
+        return enabled, {ref.name for ref in listed.disabled}

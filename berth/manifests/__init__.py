@@ -1,0 +1,1 @@
+"""Manifests from files, as people save them."""

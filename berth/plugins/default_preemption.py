@@ -1,0 +1,81 @@
+"""DefaultPreemption: evicts pods of lower priority, within the victim rules of any other plugin."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from common.accounting.holding import Holding
+from common.accounting.ledger import Ledger
+from common.framework.args import Args
+from common.framework.events import Action, ClusterEvent, Need, Registration
+from common.framework.plugin import PostFilterPlugin, VictimRulesPlugin
+from common.framework.preemption import FailedSearch, Plan, VictimRules
+from common.framework.status import CycleState, Unschedulable
+from common.objects.node import NODE
+from common.objects.pod import POD, Pod
+
+
+class DefaultPreemptionArgs(Args):
+    min_candidate_nodes_percentage: int = Field(10, ge=0, le=100)
+    min_candidate_nodes_absolute: int = Field(100, ge=0)
+
+    ignored = ("min_candidate_nodes_percentage", "min_candidate_nodes_absolute")
+
+
+@dataclass(frozen=True)
+class _LowerPriority(Need):
+    """No event meets it: a pod of lower priority that arrives later only takes room that was free."""
+
+    def met(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
+        return False
+
+
+class _PriorityRules(VictimRules):
+    def __init__(self, ledger: Ledger, pod: Pod) -> None:
+        self._ledger, self._pod, self._priority = ledger, pod, pod.priority
+
+    def reach(self) -> Mapping[str, float]:
+        if not self._ledger.has_priority_below(self._priority):
+            return {}
+        return dict.fromkeys(self._ledger.namespaces, self._priority)
+
+    def may_take(self, victim: Holding, contested: frozenset[str]) -> str | None:
+        # The kubelet would go on running a mirror pod's containers.
+        return (
+            "it has a lower priority"
+            if victim.pod.priority < self._priority and not victim.pod.mirror
+            else None
+        )
+
+    def no_victims(self, message: str, *, searched: bool) -> Unschedulable:
+        return Unschedulable(message, FailedSearch.of(self._pod) if searched else _LowerPriority())
+
+
+class DefaultPreemption(PostFilterPlugin):
+    name = "DefaultPreemption"
+    args_type = DefaultPreemptionArgs
+    idle_at = ("preEnqueue",)
+
+    def events_to_register(self) -> Sequence[Registration[Any]]:
+        """What can turn a failed search into a plan, though the pod would still not fit without one."""
+        return (
+            Registration(POD, Action.DELETE | Action.UPDATE_POD_SCALE_DOWN, topics=_searches),
+            Registration(NODE, Action.ADD | Action.UPDATE_NODE_ALLOCATABLE, topics=_searches),
+        )
+
+    def post_filter(self, pod: Pod, state: CycleState) -> Plan | Unschedulable | None:
+        handle = self.handle
+        guard = next(
+            (plugin for plugin in handle.plugins(pod) if isinstance(plugin, VictimRulesPlugin)), None
+        )
+        if guard is None:
+            return handle.preempt(pod, state, _PriorityRules(handle.ledger, pod))
+        if guard in handle.plugins(pod, "postFilter"):
+            return None  # its own search covers every victim that this one could take
+        return handle.preempt(pod, state, guard.victim_rules(pod, lower_priority_only=True))
+
+
+def _searches(event: ClusterEvent[Any]) -> tuple[str]:
+    return (FailedSearch.TOPIC,)

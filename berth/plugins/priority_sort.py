@@ -1,0 +1,11 @@
+"""PrioritySort: the highest priority first, and among equals the oldest."""
+
+from common.framework.plugin import QueueSortPlugin
+from common.objects.pod import Pod
+
+
+class PrioritySort(QueueSortPlugin):
+    name = "PrioritySort"
+
+    def sort_key(self, pod: Pod) -> tuple[float, ...]:
+        return -pod.priority, pod.created
