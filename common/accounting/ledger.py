@@ -9,6 +9,7 @@ charged to its node like any other, which is what keeps its room from everyone e
 with each transition, and observers keep their own sums from the same calls.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,8 @@ from common.accounting.nodes import NodeTable
 from common.objects.node import Node
 from common.objects.pod import Pod
 from common.objects.resources import add
+
+log = logging.getLogger(__name__)
 
 # Called with (old, new) after the ledger has changed. One side is None when a pod comes or goes.
 Observer = Callable[[Holding | None, Holding | None], None]
@@ -40,6 +43,12 @@ class Usage:
             add(self.terminating, request, sign)
             if not holding.overdue:
                 add(self.departing, request, sign)
+
+    def merge(self, other: "Usage") -> None:
+        add(self.used, other.used)
+        add(self.nominated, other.nominated)
+        add(self.terminating, other.terminating)
+        add(self.departing, other.departing)
 
 
 @dataclass(slots=True)
@@ -80,6 +89,9 @@ class Ledger:
     def what_if(self) -> "WhatIf":
         return WhatIf(self)
 
+    def has_priority_below(self, priority: float) -> bool:
+        return any(other < priority for other in self.priorities)
+
     def set_node(self, node: Node) -> None:
         self.nodes.set_node(self.nodes.ensure(node.name), node)
 
@@ -109,7 +121,7 @@ class Ledger:
 
     def pardon(self, uid: str) -> None:
         old = self.holdings[uid]
-        self._put(replace(old, state=State.BOUND if old.pod.node_name else State.ASSUMED))
+        self._put(Holding(old.pod, old.node, State.BOUND if old.pod.node_name else State.ASSUMED))
 
     def give_up_on(self, uid: str) -> None:
         self._put(replace(self.holdings[uid], overdue=True))
@@ -155,7 +167,10 @@ class Ledger:
             if changes_sums:
                 self._charge(new, 1)
         for observer in self._observers:
-            observer(old, new)
+            try:
+                observer(old, new)
+            except Exception:  # the other observers must still hear of it
+                log.exception("a plugin raised while it followed the ledger")
 
     def _charge(self, holding: Holding, sign: int) -> None:
         self.nodes.charge(holding, sign)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from enum import Flag, auto
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 
 from common.objects.pod import Pod
 from common.objects.record import Kind, R
@@ -58,6 +58,9 @@ class Need:
     only to the lines under its `Registration.topics`, and only to the first pod of each; the next
     is asked after that one's attempt. So one freed CPU costs one attempt, however long the line.
     """
+
+    # Its pods are alike in every way: if one is refused again for this need, so would the rest be.
+    alike: ClassVar[bool] = False
 
     @property
     def topics(self) -> Iterable[Hashable]:

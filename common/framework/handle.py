@@ -1,6 +1,6 @@
 """What the scheduler offers to plugins."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from prometheus_client import CollectorRegistry
@@ -73,6 +73,9 @@ class Handle(Protocol):
 
     def awaited(self, pod: Pod) -> frozenset[str] | None:
         """The UIDs of the pods that a nominated pod still waits for. None if it is not nominated."""
+
+    def waiting_pods(self) -> Iterable[Pod]:
+        """The pods that were refused and wait for an event. For reports, not for decisions."""
 
     def plugins(self, pod: Pod, point: str | None = None) -> list[Any]:
         """The plugins that the pod's profile runs, at one extension point or at any."""

@@ -1,11 +1,14 @@
 """The contract between the one preemption engine and the rules that say whom it may take."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 from common.accounting.holding import Holding
+from common.framework.events import ClusterEvent, Need
 from common.framework.status import Unschedulable
+from common.objects.pod import Pod
 from common.objects.resources import Resources
 
 
@@ -51,6 +54,29 @@ class VictimRules(ABC):
 
     def commit(self, plan: "Plan") -> None:  # noqa: B027
         """The plan is being carried out."""
+
+
+@dataclass(frozen=True)
+class FailedSearch(Need):
+    """Pods were in reach, but none would do. Much can change that, so replicas search once for all."""
+
+    TOPIC = "failed search"
+    alike = True
+
+    likeness: Hashable
+
+    @classmethod
+    def of(cls, pod: Pod) -> Self:
+        metadata = tuple(pod.labels.items()), tuple(pod.annotations.items())
+        own_claims = pod.uid if pod.shape.volumes else None  # an ephemeral claim is named after its pod
+        return cls((pod.namespace, pod.shape, pod.priority, metadata, own_claims))
+
+    @property
+    def topics(self) -> Iterable[Hashable]:
+        return (self.TOPIC,)
+
+    def met(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
+        return True
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""The one preemption engine. Plugins supply the rules; it finds the victims and sees the plan through."""

@@ -1,0 +1,55 @@
+"""A profile's plugins, made and sorted by extension point, and the running of its filters and scorers."""
+
+from typing import Any
+
+import numpy as np
+
+from berth.config.profiles import ResolvedProfile
+from common.accounting.columns import Mask
+from common.framework import plugin as points
+from common.framework.handle import Handle
+from common.framework.status import CycleState, Refusal
+from common.objects.pod import Pod
+
+
+class Profile:
+    def __init__(self, resolved: ResolvedProfile, handle: Handle) -> None:
+        self.name = resolved.name
+        made = {plugin: plugin(args, handle) for plugin, args in resolved.args.items()}
+        self.plugins = list(made.values())
+        self.registrations = {plugin: tuple(plugin.events_to_register()) for plugin in self.plugins}
+        self.at: dict[str, list[Any]] = {
+            point: [made[plugin] for plugin in enabled] for point, enabled in resolved.points.items()
+        }
+        self.pre_enqueue: list[points.PreEnqueuePlugin] = self.at["preEnqueue"]
+        self.queue_sort: points.QueueSortPlugin = self.at["queueSort"][0]
+        self.pre_filter: list[points.PreFilterPlugin] = self.at["preFilter"]
+        self.filter: list[points.FilterPlugin] = self.at["filter"]
+        self.post_filter: list[points.PostFilterPlugin] = self.at["postFilter"]
+        self.pre_score: list[points.PreScorePlugin] = self.at["preScore"]
+        self.score: list[tuple[points.ScorePlugin, int]] = list(
+            zip(self.at["score"], resolved.points["score"].values(), strict=True)
+        )
+        self.reserve: list[points.ReservePlugin] = self.at["reserve"]
+        self.permit: list[points.PermitPlugin] = self.at["permit"]
+        self.pre_bind: list[points.PreBindPlugin] = self.at["preBind"]
+        self.bind: list[points.BindPlugin] = self.at["bind"]
+        self.post_bind: list[points.PostBindPlugin] = self.at["postBind"]
+        self.guard = next((p for p in self.plugins if isinstance(p, points.VictimRulesPlugin)), None)
+        self.annotators = [p for p in self.plugins if isinstance(p, points.BindingAnnotationsPlugin)]
+
+    def refusals(self, pod: Pod, state: CycleState, rows: slice) -> list[tuple[points.Plugin, Refusal]]:
+        return [(plugin, refusal) for plugin in self.filter for refusal in plugin.filter(pod, state, rows)]
+
+    def best_row(self, pod: Pod, state: CycleState, feasible: Mask) -> int:
+        """Ties go to the first row, so that a simulation is repeatable."""
+        for preparer in self.pre_score:
+            preparer.pre_score(pod, state, feasible)
+        total = np.where(feasible, 0.0, -np.inf)
+        for plugin, weight in self.score:
+            if (scores := plugin.score(pod, state, feasible)) is not None:
+                total += scores if weight == 1 else scores * float(weight)
+        row = int(total.argmax())
+        if not feasible[row]:
+            raise ValueError("a score is not finite")
+        return row
