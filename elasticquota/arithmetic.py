@@ -1,0 +1,117 @@
+"""The quota rules as arithmetic: what a pod is short of, when it is entitled, and what is a fair share."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from fractions import Fraction
+
+from common.objects.pod import Pod
+from common.objects.quantity import UNIT, format_quantity, is_bytes
+from common.objects.resources import CPU, PODS, Resources
+from crds.elasticquota import PREEMPTIBLE
+from elasticquota.tree import Quota, Tree
+
+
+class Limit(Enum):
+    MAX = "max"
+    MIN = "min"  # which caps a pod that is not preemptible
+    POOL = "pool"
+
+
+@dataclass(frozen=True, slots=True)
+class Shortage:
+    limit: Limit
+    quota: Quota  # whose limit it is; the root for the pool
+    resource: str
+    used: int
+    requested: int
+    allowed: int
+
+    @property
+    def amount(self) -> int:
+        return self.used + self.requested - self.allowed
+
+    def describe(self, own: Quota) -> str:
+        used, requested, allowed = (
+            format_quantity(self.resource, amount) for amount in (self.used, self.requested, self.allowed)
+        )
+        if (aside := self.used - self.quota.usage.used.get(self.resource, 0)) > 0:
+            used += f" ({format_quantity(self.resource, aside)} of it nominated or not for lending)"
+        figures = f"used {used}, requested {requested}"
+        if self.limit is Limit.POOL:
+            figures += f", sum of all mins {allowed}"
+            return f"quota {own.key} finds too little {self.resource} in the pool: {figures}"
+        who = f"quota {own.key}" if self.quota is own else f"quota {self.quota.key}, above {own.key},"
+        why = ", and the pod is not preemptible" if self.limit is Limit.MIN else ""
+        name = self.limit.value
+        return f"{who} would exceed its {name} for {self.resource}: {figures}, {name} {allowed}{why}"
+
+
+def preemptible(pod: Pod) -> bool:
+    return pod.labels.get(PREEMPTIBLE) != "false"
+
+
+def shortages(tree: Tree, quota: Quota, pod: Pod, *, pooled: bool, later: bool = False) -> Iterator[Shortage]:
+    """Every limit that the pod would pass; with `later`, once departing pods have gone."""
+    confined = not preemptible(pod)
+    for resource, amount in pod.request.exact.items():
+        if confined and resource in tree.pool:
+            used, allowed = _held(quota, resource, later), quota.min.get(resource, 0)
+            if used + amount > allowed:
+                yield Shortage(Limit.MIN, quota, resource, used, amount, allowed)
+        rise = amount  # in the claim of each level: less, where the pod draws on an unlent min
+        for level in quota.path:
+            claim = level.claimed(later=later).get(resource, 0)
+            if (most := level.max.get(resource)) is not None:
+                used = claim + rise - amount if rise else _held(level, resource, later)
+                if used + amount > most:
+                    yield Shortage(Limit.MAX, level, resource, used, amount, most)
+            rise = level.passes_up(resource, claim, rise)
+        if pooled and rise and (pool := tree.pool.get(resource)) is not None:
+            claim = tree.root.claimed(later=later).get(resource, 0)
+            if claim + rise > pool:
+                yield Shortage(Limit.POOL, tree.root, resource, claim, rise, pool)
+
+
+def _held(quota: Quota, resource: str, later: bool) -> int:
+    return quota.held(resource) - (quota.usage.departing.get(resource, 0) if later else 0)
+
+
+def rank(resource: str) -> tuple[int, str]:
+    """Smaller is higher. The order is total, which is what rules out a circle of evictions."""
+    return 3 if resource == PODS else 2 if resource == CPU else int(is_bytes(resource)), resource
+
+
+def beyond_min(tree: Tree, quota: Quota, request: Resources) -> list[str]:
+    """The pooled resources in which the request would take the quota above its min."""
+    return [
+        r for r, amount in request.items() if r in tree.pool and quota.held(r) + amount > quota.min.get(r, 0)
+    ]
+
+
+def entitled(tree: Tree, beyond: Iterable[str], contested: Collection[str]) -> bool:
+    """Whether some contested resource is pooled, and all that the pod would borrow ranks below them all."""
+    if not any(resource in tree.pool for resource in contested):
+        return False
+    lowest = max(map(rank, contested))
+    return all(rank(resource) > lowest for resource in beyond)
+
+
+def surplus(quota: Quota, resource: str, *, nominees: bool) -> int:
+    """How far the quota is above its min, net of pods that are on their way out."""
+    total = quota.held(resource) if nominees else quota.usage.used.get(resource, 0)
+    return total - quota.usage.terminating.get(resource, 0) - quota.min.get(resource, 0)
+
+
+def share(tree: Tree, quota: Quota, change: Resources, sign: int, *, nominees: bool) -> Fraction:
+    """The largest part of any pooled resource that the quota would borrow, for each unit of its weight."""
+    parts = (
+        Fraction(surplus(quota, r, nominees=nominees) + sign * change.get(r, 0), max(pool, UNIT))
+        for r, pool in tree.pool.items()
+    )
+    return max((Fraction(0), *parts)) / quota.weight
+
+
+def below_common_ancestor(one: Quota, other: Quota) -> tuple[Quota, ...]:
+    """The levels of `one`, from itself upward, that are not also above `other`."""
+    return tuple(level for level in one.path if level not in other.path)

@@ -1,0 +1,61 @@
+"""The events that can help a pod that a quota refused, and the lines that each one concerns."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from common.framework.events import Action, ClusterEvent, Registration
+from common.framework.preemption import FailedSearch
+from common.objects.disruption_budget import DISRUPTION_BUDGET, DisruptionBudget
+from common.objects.node import NODE
+from common.objects.pod import POD, Pod
+from common.objects.record import NAMESPACE
+from crds.elasticquota import ELASTIC_QUOTA
+from elasticquota.admission import Admission, namespace_topic, pool_topic
+from elasticquota.arithmetic import preemptible
+from elasticquota.book import assignment, terms_differ
+from elasticquota.rules import BORROWING
+
+
+def registrations(admission: Admission) -> Sequence[Registration[Any]]:
+    book = admission.book
+
+    def room_freed(event: ClusterEvent[Pod]) -> Iterator[Hashable]:
+        yield FailedSearch.TOPIC
+        if event.old and (quota := book.tree.by_namespace.get(event.old.namespace)):
+            yield from map(pool_topic, event.old.request.exact)
+            for relative in quota.path[-1].subtree():
+                yield from map(namespace_topic, relative.namespaces)
+
+    def borrows(event: ClusterEvent[Pod]) -> bool:
+        quota = book.tree.by_namespace.get(event.object.namespace)
+        return quota is not None and any(relative in book.borrowers for relative in quota.path[-1].subtree())
+
+    def lost_protection(event: ClusterEvent[Pod]) -> bool:
+        return event.old is not None and not preemptible(event.old) and preemptible(event.object)
+
+    def loosened(event: ClusterEvent[DisruptionBudget]) -> bool:
+        old, new = event.old, event.new
+        if admission.args.disruption_budgets != "Strict" or old is None:
+            return False
+        return new is None or new.spec != old.spec or new.status.disruptions_allowed > 0
+
+    def searches(event: ClusterEvent[Any]) -> tuple[Hashable, ...]:
+        return (FailedSearch.TOPIC,)
+
+    return (
+        Registration(ELASTIC_QUOTA, Action.ALL, when=lambda event: terms_differ(event.old, event.new)),
+        Registration(
+            NAMESPACE, Action.ALL, when=lambda event: assignment(event.old) != assignment(event.new)
+        ),
+        Registration(POD, Action.DELETE | Action.UPDATE_POD_SCALE_DOWN, topics=room_freed),
+        # The rest free nothing, but can give a pod a victim.
+        Registration(NODE, Action.ADD | Action.UPDATE_NODE_ALLOCATABLE, topics=searches),
+        Registration(
+            POD,
+            Action.ADD | Action.UPDATE_POD_SCALE_UP,
+            when=borrows,
+            topics=lambda _: (BORROWING, FailedSearch.TOPIC),
+        ),
+        Registration(POD, Action.UPDATE_POD_LABEL, when=lost_protection, topics=searches),
+        Registration(DISRUPTION_BUDGET, Action.UPDATE | Action.DELETE, when=loosened, topics=searches),
+    )

@@ -1,0 +1,39 @@
+"""The CapacityScheduling plugin. Usage follows the ledger, so it has nothing to do at Reserve."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from common.framework.events import Registration
+from common.framework.handle import Handle
+from common.framework.plugin import PostFilterPlugin, PreFilterPlugin, VictimRulesPlugin
+from common.framework.preemption import Plan, VictimRules
+from common.framework.status import CycleState, Unschedulable
+from common.objects.pod import Pod
+from elasticquota.admission import Admission
+from elasticquota.args import CapacitySchedulingArgs
+from elasticquota.events import registrations
+from elasticquota.reporting import Reporter
+from elasticquota.rules import QuotaRules
+
+
+class CapacityScheduling(PreFilterPlugin, PostFilterPlugin, VictimRulesPlugin):
+    name = "CapacityScheduling"
+    args_type = CapacitySchedulingArgs
+    idle_at = ("reserve",)
+
+    def __init__(self, args: CapacitySchedulingArgs, handle: Handle) -> None:
+        super().__init__(args, handle)
+        self.admission = Admission(args, handle)
+        handle.shared(Reporter)
+
+    def events_to_register(self) -> Sequence[Registration[Any]]:
+        return registrations(self.admission)
+
+    def pre_filter(self, pod: Pod, state: CycleState) -> Unschedulable | None:
+        return self.admission.check(pod)
+
+    def post_filter(self, pod: Pod, state: CycleState) -> Plan | Unschedulable:
+        return self.handle.preempt(pod, state, self.victim_rules(pod))
+
+    def victim_rules(self, pod: Pod, *, lower_priority_only: bool = False) -> VictimRules:
+        return QuotaRules(self.admission, pod, lower_priority_only=lower_priority_only)

@@ -1,0 +1,183 @@
+"""What the preemption engine asks of quotas: what is short everywhere, who may go, and the brakes."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from common.accounting.holding import Holding
+from common.framework.events import Action, ClusterEvent, Need
+from common.framework.handle import Handle
+from common.framework.preemption import FailedSearch, Plan, VictimRules
+from common.framework.status import Unschedulable
+from common.objects.pod import POD, Pod
+from common.objects.resources import Resources, raise_to
+from elasticquota.admission import Admission, namespace_topic
+from elasticquota.arithmetic import Limit, Shortage, preemptible
+from elasticquota.standing import Standing
+from elasticquota.tree import Quota
+
+BORROWING = "borrowing"  # the topic of a quota going further above its min
+_MINUTE = 60
+
+
+class RecentEvictions(deque[float]):
+    """When each eviction of the last minute was made, by any profile."""
+
+    def __init__(self, handle: Handle) -> None:
+        super().__init__()
+
+
+class QuotaRules(VictimRules):
+    def __init__(self, admission: Admission, pod: Pod, *, lower_priority_only: bool = False) -> None:
+        self._admission, self._book, self._tree = admission, admission.book, admission.book.tree
+        self._pod, self._lower_priority_only = pod, lower_priority_only
+        self.strict_budgets = admission.args.disruption_budgets == "Strict"
+        self._standing = Standing(admission, pod)
+        self._cached: tuple[int, list[Shortage]] = (-1, [])
+        self._at_first = self._shortages()
+        self._short = frozenset(shortage.resource for shortage in self._at_first)
+        pool_short = (s.resource for s in admission.shortages(pod) if s.limit is Limit.POOL)
+        self._pays_for = frozenset((*pool_short, *admission.paid_for(pod)))
+        root = self._tree.root
+        self._claims_at_first = {False: dict(root.claim), True: dict(root.later_claim)}
+        # Room that is being freed and that no nominee counts on.
+        self._spare = {r: max(n - root.usage.nominated.get(r, 0), 0) for r, n in root.usage.departing.items()}
+
+    @property
+    def looks_outward(self) -> bool:
+        """Whether another quota's borrowing could give this pod a victim."""
+        if self._standing.quota is None:
+            return False  # all pods of lower priority are in its reach already
+        return self._admission.args.fair_sharing or self._standing.might_be_entitled(self._short)
+
+    def reach(self, borrowers: Iterable[Quota] | None = None) -> Mapping[str, float]:
+        if self._pod.namespace in self._tree.blocked:
+            return {}
+        reach = self._standing.reach(self._short, self._book.borrowers if borrowers is None else borrowers)
+        for shortage in self._at_first:
+            if self._must_wait(shortage, self._short) or not any(self._counts(ns, shortage) for ns in reach):
+                return {}
+        return reach
+
+    def may_take(self, victim: Holding, contested: frozenset[str]) -> str | None:
+        if self._lower_priority_only and victim.pod.priority >= self._pod.priority:
+            return None
+        return self._standing.grounds(victim, contested)
+
+    def breaks_guarantee(self, victim: Holding, contested: frozenset[str]) -> bool:
+        return self._standing.leaves_below_min(victim, contested)
+
+    def shortfall(self, contested: frozenset[str]) -> Resources:
+        total: dict[str, int] = {}
+        for shortage in self._shortages():
+            raise_to(total, {shortage.resource: self._owed(shortage, contested, later=True)})
+        return total
+
+    def eases(self, victim: Holding, contested: frozenset[str]) -> Resources:
+        pod = victim.pod
+        return {
+            shortage.resource: pod.request.exact[shortage.resource]
+            for shortage in self._shortages()
+            if shortage.resource in pod.request.exact
+            and self._counts(pod.namespace, shortage)
+            and self._owed(shortage, contested, later=True) > 0
+            and not self._must_wait(shortage, contested)
+        }
+
+    def also_awaits(self, contested: frozenset[str]) -> list[Holding]:
+        short = [s for s in self._admission.shortages(self._pod) if self._owed(s, contested, later=False) > 0]
+        return [
+            holding
+            for holding in (self._book.ledger.departing.values() if short else ())
+            if any(
+                s.resource in holding.pod.request.exact and self._counts(holding.pod.namespace, s)
+                for s in short
+            )
+        ]
+
+    def brake(self, evictions: int) -> Unschedulable | None:
+        if (cap := self._admission.args.max_evictions_per_minute) is None:
+            return None
+        message = f"its {evictions} victim(s) would exceed maxEvictionsPerMinute ({cap})"
+        if evictions > cap:
+            return Unschedulable(message, FailedSearch.of(self._pod))
+        recent = self._recent_evictions()
+        if (excess := len(recent) + evictions - cap) > 0:
+            return Unschedulable(message, FailedSearch.of(self._pod), retry_at=recent[excess - 1] + _MINUTE)
+        return None
+
+    def no_victims(self, message: str, *, searched: bool) -> Unschedulable:
+        pod = self._pod
+        if searched:
+            if retry_at := self._standing.matures_at:
+                message += " until their minimumRuntimeSeconds have passed"
+            return Unschedulable(message, FailedSearch.of(pod), retry_at)
+        likeness = tuple(pod.request.exact.items()), pod.priority, pod.may_preempt, preemptible(pod)
+        outward = pod.may_preempt and self.looks_outward
+        return Unschedulable(message, _Victims(self._admission, pod.namespace, likeness, outward))
+
+    def commit(self, plan: Plan) -> None:
+        self._book.paid_for[self._pod.uid] = self._pays_for
+        self._recent_evictions().extend([self._admission.handle.now()] * plan.evictions)
+
+    def _shortages(self) -> list[Shortage]:
+        if self._cached[0] != self._book.version:
+            self._cached = self._book.version, self._admission.shortages(self._pod, later=True)
+        return self._cached[1]
+
+    def _counts(self, namespace: str, shortage: Shortage) -> bool:
+        quota = self._tree.by_namespace.get(namespace)
+        return quota is not None and (shortage.limit is Limit.POOL or shortage.quota in quota.path)
+
+    def _entitled(self, contested: frozenset[str]) -> bool:
+        quota = self._standing.quota
+        return quota is not None and self._standing.entitled([quota], contested | self._short)
+
+    def _owed(self, shortage: Shortage, contested: frozenset[str], *, later: bool) -> int:
+        """In an overdrawn pool an entitled pod frees its own request, not the whole overdraft."""
+        if shortage.limit is not Limit.POOL or not self._entitled(contested):
+            return shortage.amount
+        resource = shortage.resource
+        freed = self._claims_at_first[later].get(resource, 0) - shortage.used
+        return min(
+            shortage.amount, shortage.requested - freed - (self._spare.get(resource, 0) if later else 0)
+        )
+
+    def _must_wait(self, shortage: Shortage, contested: frozenset[str]) -> bool:
+        """Any other pod would have to clear the overdraft, and one edit could then empty a quota."""
+        overdrawn = self._claims_at_first[True].get(shortage.resource, 0) > shortage.allowed
+        return shortage.limit is Limit.POOL and overdrawn and not self._entitled(contested)
+
+    def _recent_evictions(self) -> RecentEvictions:
+        handle = self._admission.handle
+        recent = handle.shared(RecentEvictions)
+        while recent and recent[0] + _MINUTE <= handle.now():
+            recent.popleft()
+        return recent
+
+
+@dataclass(frozen=True)
+class _Victims(Need):
+    """Nobody was in reach."""
+
+    admission: Admission = field(compare=False)
+    namespace: str
+    likeness: Hashable
+    looks_outward: bool
+
+    @property
+    def topics(self) -> Iterable[Hashable]:
+        return namespace_topic(self.namespace), *([BORROWING] if self.looks_outward else [])
+
+    def met(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
+        if not pod.may_preempt:
+            return False
+        rules, book = QuotaRules(self.admission, pod), self.admission.book
+        if rules.looks_outward and not self.looks_outward:
+            return True  # it must move to a line that hears of borrowing
+        if event.kind is POD and event.action is Action.ADD:
+            grown = book.tree.by_namespace.get(event.object.namespace)
+            family = grown.path[-1].subtree() if grown else ()
+            return bool(rules.reach([quota for quota in family if quota in book.borrowers]))
+        return bool(rules.reach())
