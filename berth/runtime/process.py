@@ -1,0 +1,148 @@
+"""The life of the process: stand by, lead for a term, and stand by again if the lease is lost.
+
+Each term starts with a new core and new lists, so nothing that was believed in one reaches the next.
+"""
+
+import asyncio
+import gc
+import logging
+import signal
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+import uvloop
+
+from berth.config import Configuration
+from berth.core.scheduler import Scheduler
+from berth.errors import UserError
+from berth.runtime.metrics import Metrics
+from berth.runtime.term import Clients, Term
+from common.kube.client import Client, RateLimiter
+from common.kube.credentials import Authenticator
+from common.kube.errors import CredentialsError
+from common.kube.lease import Lease, LeaseLost
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    configuration: Configuration,
+    *,
+    kubeconfig: str | Path | None = None,
+    context: str | None = None,
+    resync_period: float = 0,
+    metrics_bind_address: str | None = None,
+) -> int:
+    """Schedule until SIGTERM or SIGINT, and return the exit status. Call it from the main thread."""
+    # A list makes millions of objects and no garbage, and the default thresholds would scan them often.
+    gc.set_threshold(50_000, 20, 20)
+    for field in configuration.ignored:
+        log.warning("The configuration's %s has no effect", field)
+    try:
+        authenticator = Authenticator(kubeconfig or configuration.client_connection.kubeconfig, context)
+    except CredentialsError as error:
+        raise UserError(str(error)) from error
+    process = _Process(configuration, authenticator, resync_period)
+    try:
+        uvloop.run(process.run(metrics_bind_address))
+    except UserError:
+        raise
+    except asyncio.CancelledError:
+        log.warning("Stopped by a second signal, with writes in flight")
+        return 1
+    except Exception:
+        log.exception("Stopped by an internal error")
+        return 1
+    return 0
+
+
+class _Process:
+    def __init__(
+        self, configuration: Configuration, authenticator: Authenticator, resync_period: float
+    ) -> None:
+        self._configuration, self._authenticator = configuration, authenticator
+        self._resync_period = resync_period
+        self._scheduler = Scheduler(configuration, time.time)
+        self._metrics = Metrics(configuration.leader_election.resource_name)
+        self._stopping = asyncio.Event()
+        self._lease: Lease | None = None
+        self._term: Term | None = None
+
+    async def run(self, address: str | None) -> None:
+        main = asyncio.current_task()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._signalled, main)
+        profiles = ", ".join(profile.name for profile in self._configuration.profiles)
+        log.info("Scheduling for %s at %s", profiles, self._authenticator.credentials.server)
+        async with AsyncExitStack() as stack:
+            if address:
+                from berth.runtime.probes import serve
+
+                await stack.enter_async_context(serve(address, self._not_ready, self._exposition))
+            election = self._configuration.leader_election
+            if election.leader_elect:
+                self._lease = Lease(await stack.enter_async_context(self._client()), election)
+                await self._take_turns(self._lease)
+            else:
+                await self._lead(None)
+        log.info("Stopped")
+
+    async def _take_turns(self, lease: Lease) -> None:
+        while not self._stopping.is_set():
+            await self._until_stopped(lease.acquire())
+            if not lease.held:
+                continue
+            log.info("Leading as %s", lease.identity)
+            try:
+                if await self._lead(lease):
+                    await lease.release()
+            except* LeaseLost as lost:
+                log.error("No longer leading: %s", lost.exceptions[0])
+                self._scheduler = Scheduler(self._configuration, time.time)
+            gc.unfreeze()
+
+    async def _lead(self, lease: Lease | None) -> bool:
+        """True if it ended with every Binding settled."""
+        connection, guard = self._configuration.client_connection, lease.check if lease else None
+        async with (
+            self._client() as reader,
+            self._client(RateLimiter(connection.qps, connection.burst), guard) as writer,
+            self._client(RateLimiter(connection.qps, connection.burst), guard) as events,
+        ):
+            clients = Clients(reader, writer, events, connection.qps)
+            self._term = Term(self._scheduler, clients, self._metrics, self._resync_period)
+            self._metrics.leading.set(1)
+            try:
+                return await self._term.run(lease, self._stopping)
+            finally:
+                self._term = None
+                self._metrics.leading.set(0)
+
+    def _client(self, limiter: RateLimiter | None = None, guard: Callable[[], None] | None = None) -> Client:
+        return Client(self._authenticator, limiter, guard, self._metrics.requested)
+
+    async def _until_stopped(self, work: Coroutine[Any, Any, None]) -> None:
+        async with asyncio.TaskGroup() as group:
+            tasks = group.create_task(work), group.create_task(self._stopping.wait())
+            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[1]:
+                task.cancel()
+
+    def _signalled(self, main: asyncio.Task[Any] | None) -> None:
+        if main and self._stopping.is_set():
+            main.cancel()
+        log.info("Stopping")
+        self._stopping.set()
+
+    def _not_ready(self) -> str:
+        if self._stopping.is_set():
+            return "stopping"
+        if self._term:
+            return self._term.not_ready()
+        # A standby is ready. If it were not, a rolling update would wait for it for ever.
+        return "" if self._lease and self._lease.reachable else "cannot reach the lease"
+
+    def _exposition(self) -> bytes:
+        return self._metrics.exposition(self._scheduler.metrics, self._term.backlog() if self._term else {})

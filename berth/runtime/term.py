@@ -1,0 +1,146 @@
+"""One term as the leader: the informers, the loop that steps the core, and the writer.
+
+Everything runs on one thread, so events apply only between attempts. The core is stepped only
+while every informer holds a consistent view, and only so far ahead of the Bindings.
+"""
+
+import asyncio
+import gc
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from berth.core.scheduler import Scheduler
+from berth.runtime.metrics import Metrics
+from berth.runtime.writer import Writer
+from berth.runtime.writer.context import Context
+from common.kube.client import Client
+from common.kube.informer import Informer, State
+from common.kube.lease import Lease
+from common.objects.pod import POD
+from common.objects.record import Kind
+
+log = logging.getLogger(__name__)
+
+_SLICE_SECONDS = 0.005  # of attempts, between two turns of the event loop
+_LONGEST_SLEEP = 5.0  # the core's clock is the wall's, which can jump
+
+
+@dataclass(frozen=True)
+class Clients:
+    reader: Client
+    writer: Client
+    events: Client  # with a rate limit of its own, so that events never use up the Bindings'
+    qps: float
+
+
+class Term:
+    def __init__(
+        self, scheduler: Scheduler, clients: Clients, metrics: Metrics, resync_period: float
+    ) -> None:
+        self._scheduler, self._metrics, self._resync_period = scheduler, metrics, resync_period
+        self._informers = {kind: Informer(clients.reader, kind, self) for kind in scheduler.kinds}
+        self._tasks = asyncio.TaskGroup()
+        self._wake = asyncio.Event()
+        self._synced = self._ever_synced = False
+        context = Context(scheduler, clients.writer, self._informers[POD], self._tasks, self._wake.set)
+        self._writer = Writer(context, clients.events, clients.qps, metrics.dropped_events)
+
+    async def run(self, lease: Lease | None, stopping: asyncio.Event) -> bool:
+        """Until `stopping`, or LeaseLost. True if every Binding was settled in the end."""
+        settled = False
+        try:
+            async with self._tasks:
+                if lease:
+                    self._tasks.create_task(lease.keep())
+                for informer in self._informers.values():
+                    self._tasks.create_task(informer.run())
+                self._tasks.create_task(self._writer.run())
+                if self._resync_period:
+                    self._tasks.create_task(self._resync())
+                cycles = self._tasks.create_task(self._cycle())
+                await stopping.wait()
+                cycles.cancel()
+                settled = await self._writer.drain(self._scheduler.take_decisions)
+                raise _Over
+        except* _Over:
+            pass
+        return settled
+
+    def not_ready(self) -> str:
+        behind = (informer for informer in self._informers.values() if informer.state is not State.WATCHING)
+        return "; ".join(f"{informer.kind.resource}: {informer.state.value}" for informer in behind)
+
+    def backlog(self) -> dict[str, int]:
+        return self._writer.backlog()
+
+    async def _cycle(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            self._wake.clear()
+            if self._synced and self._step_for_a_while():
+                await asyncio.sleep(0)
+                continue
+            deadline = self._scheduler.next_deadline()
+            if deadline is None or not self._synced or self._writer.congested:
+                await self._wake.wait()
+                continue
+            timer = loop.call_later(min(max(deadline - time.time(), 0.001), _LONGEST_SLEEP), self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
+
+    def _step_for_a_while(self) -> bool:
+        """True if there may be more to do."""
+        scheduler, writer = self._scheduler, self._writer
+        end = time.perf_counter() + _SLICE_SECONDS
+        while True:
+            busy = not writer.congested and scheduler.step()
+            writer.submit(scheduler.take_decisions())
+            if not busy or time.perf_counter() > end:
+                return busy
+
+    async def _resync(self) -> None:
+        while True:
+            await asyncio.sleep(self._resync_period)
+            if self._synced:
+                self._scheduler.resync()
+                self._wake.set()
+
+    # The informers' handler.
+
+    def put(self, kind: Kind[Any], record: Any) -> None:
+        self._changed(kind, record, gone=False)
+
+    def delete(self, kind: Kind[Any], record: Any) -> None:
+        self._changed(kind, record, gone=True)
+
+    def _changed(self, kind: Kind[Any], record: Any, *, gone: bool) -> None:
+        if kind is POD:
+            self._writer.pod_changed(record, gone=gone)
+        try:
+            (self._scheduler.delete if gone else self._scheduler.put)(kind, record)
+        except Exception:  # to exit would be to meet the same object again after the restart
+            log.exception("Cannot take in %s %s", kind.name, record.key)
+            self.undecodable(kind)
+        self._wake.set()
+
+    def state_changed(self) -> None:
+        was_synced, self._synced = self._synced, not self.not_ready()
+        if self._synced and not self._ever_synced:
+            self._ever_synced = True
+            gc.freeze()  # most of what was listed stays, and the collector need not look at it again
+        if self._synced and not was_synced:
+            counts = (f"{len(i.records)} {i.kind.plural}" for i in self._informers.values() if i.records)
+            log.info("Ready: %s", ", ".join(counts) or "the cluster is empty")
+        self._wake.set()
+
+    def watch_ended(self, kind: Kind[Any], reason: str) -> None:
+        self._metrics.watch_restarts.labels(kind.resource, reason).inc()
+
+    def undecodable(self, kind: Kind[Any]) -> None:
+        self._metrics.unreadable.labels(kind.resource).inc()
+
+
+class _Over(Exception):
+    """Raised to cancel all of a term's tasks."""

@@ -1,0 +1,102 @@
+"""Carries the core's decisions out. Each kind of write has its own queue, order and rule for retries."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+
+from prometheus_client import Counter
+
+from berth.runtime.writer.bindings import Bindings
+from berth.runtime.writer.conditions import Conditions
+from berth.runtime.writer.context import Context, waiting
+from berth.runtime.writer.events import Events
+from berth.runtime.writer.evictions import Evictions
+from berth.runtime.writer.patches import Patches, Statuses
+from common.framework.decisions import (
+    Bind,
+    Decision,
+    Evict,
+    MarkUnschedulable,
+    Patch,
+    RecordEvent,
+    WriteStatus,
+)
+from common.kube.client import Client
+from common.objects.pod import Pod
+
+log = logging.getLogger(__name__)
+
+# Together well inside a pod's default grace period of 30 s.
+_DRAIN_SECONDS, _FLUSH_SECONDS = 15.0, 3.0
+
+
+class Writer:
+    def __init__(self, context: Context, events_client: Client, qps: float, dropped_events: Counter) -> None:
+        self._bindings = bindings = Bindings(context, qps)
+        self._evictions = Evictions(context)
+        self._conditions = Conditions(context, bindings, self._evictions)
+        self._statuses, self._patches = Statuses(context, lambda: bindings.queued > 0), Patches(context)
+        self._events = Events(events_client, context.tasks, lambda: bindings.queued > 0, dropped_events)
+
+    @property
+    def congested(self) -> bool:
+        """More attempts now would only make decisions that are stale by the time they are sent."""
+        return self._bindings.congested
+
+    def submit(self, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            match decision:
+                case Bind():
+                    self._conditions.forget(decision.pod.uid)
+                    self._bindings.add(decision)
+                case RecordEvent():
+                    self._events.add(decision)
+                case WriteStatus():
+                    self._statuses.add(decision)
+                case MarkUnschedulable():
+                    self._conditions.add(decision)
+                case Evict():
+                    self._evictions.add(decision)
+                case Patch():
+                    self._patches.add(decision)
+
+    def pod_changed(self, pod: Pod, *, gone: bool) -> None:
+        if gone or not waiting(pod):
+            self._bindings.close(pod.uid)
+            self._conditions.forget(pod.uid)
+        else:
+            self._conditions.observe(pod)
+
+    async def run(self) -> None:
+        await self._bindings.chase_unconfirmed()
+
+    def backlog(self) -> dict[str, int]:
+        return {
+            "binding": len(self._bindings),
+            "eviction": len(self._evictions.in_flight),
+            "patch": len(self._patches),
+            "condition": len(self._conditions),
+            "status": len(self._statuses),
+            "event": len(self._events),
+        }
+
+    async def drain(self, collect: Callable[[], Iterable[Decision]]) -> bool:
+        """Finish what was decided, with what `collect` adds. False if a write that matters is left open."""
+
+        async def finished(seconds: float, count: Callable[[], int]) -> bool:
+            deadline = time.monotonic() + seconds
+            while True:
+                self.submit(collect())
+                if not count() or time.monotonic() > deadline:
+                    return not count()
+                await asyncio.sleep(0.02)
+
+        def vital() -> int:
+            return len(self._bindings) + len(self._evictions.in_flight) + len(self._patches)
+
+        if not await finished(_DRAIN_SECONDS, vital):
+            log.warning("Leaving %d writes unsettled; the next leader will see how they ended", vital())
+            return False
+        await finished(_FLUSH_SECONDS, lambda: sum(self.backlog().values()) + self._bindings.unconfirmed)
+        return not vital()

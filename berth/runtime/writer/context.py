@@ -1,0 +1,66 @@
+"""What the parts of the writer share."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeGuard
+
+from berth.core.scheduler import Scheduler
+from common.kube.client import JSON, Client
+from common.kube.errors import ApiError, Backoff
+from common.kube.informer import Informer
+from common.kube.listing import decode_or_skip
+from common.objects.pod import POD, Pod
+
+_TRIES = 6
+
+
+def path_of(pod: Pod) -> str:
+    return POD.path(pod.namespace, pod.name)
+
+
+def waiting(pod: Pod | None) -> TypeGuard[Pod]:
+    return pod is not None and not (pod.node_name or pod.terminating or pod.finished)
+
+
+def timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+@dataclass(frozen=True)
+class Context:
+    scheduler: Scheduler
+    client: Client
+    pods: Informer[Pod]
+    tasks: asyncio.TaskGroup  # the term's: all of them stop when the lease is lost
+    wake: Callable[[], None]  # call it after telling the scheduler anything
+
+    def cached(self, pod: Pod) -> Pod | None:
+        """The pod as the watch last showed it. None if it is gone, even if another has its name."""
+        found = self.pods.records.get(pod.key)
+        return found if found is not None and found.uid == pod.uid else None
+
+    async def look_up(self, pod: Pod) -> Pod | None:
+        """Like `cached`, but from the API server."""
+        try:
+            found = decode_or_skip(POD, await self.client.request("GET", path_of(pod)))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+        if found is None:
+            raise ApiError(0, f"the pod {pod.key} is not readable")
+        return found if found.uid == pod.uid else None
+
+    async def insist(self, method: str, path: str, body: object, content_type: str = JSON) -> None:
+        """A write that is safe to repeat, tried a few times."""
+        backoff = Backoff()
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                await self.client.request(method, path, body, content_type)
+                return
+            except ApiError as error:
+                if not error.transient or not tries_left:
+                    raise
+                await asyncio.sleep(backoff.delay(error))

@@ -1,0 +1,129 @@
+"""Events. They have their own connections and rate limit, and slow to a trickle while Bindings wait.
+
+A repeat raises the count of the Event that is already there, so a pod that is refused all day
+has one FailedScheduling event, with the latest message.
+"""
+
+import asyncio
+import logging
+import socket
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import Counter
+
+from berth.runtime.writer.context import timestamp
+from berth.runtime.writer.outbox import Outbox
+from common.framework.decisions import RecordEvent
+from common.kube.client import MERGE_PATCH, Client
+from common.kube.errors import ApiError
+from common.objects.pod import Pod
+
+log = logging.getLogger(__name__)
+
+_LONGEST_MESSAGE = 1024  # bytes: the limit of events.k8s.io
+_MOST_PENDING = _MOST_REMEMBERED = 20_000
+_REPEAT_SECONDS = 2.0
+_TRIES = 10
+
+
+@dataclass(eq=False, slots=True)
+class _Series:
+    name: str
+    namespace: str
+    event: dict[str, Any]  # not the decision, which would keep a deleted pod in memory
+    created: bool = False
+    failures: int = 0
+
+
+class Events:
+    def __init__(
+        self, client: Client, tasks: asyncio.TaskGroup, binding: Callable[[], bool], dropped: Counter
+    ) -> None:
+        self._client, self._dropped, self._host = client, dropped, socket.gethostname()
+        self._outbox = Outbox("an event", tasks, self._send, lambda: 1 if binding() else 16, _REPEAT_SECONDS)
+        self._series: OrderedDict[Hashable, _Series] = OrderedDict()  # the least recent first
+        self._serial = 0
+        self._complained: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._outbox)
+
+    def add(self, decision: RecordEvent) -> None:
+        reason, now = decision.reason, timestamp()
+        message = _bounded(decision.message)
+        key = decision.object.uid, reason, "" if reason == "FailedScheduling" else message
+        if len(self._outbox) >= _MOST_PENDING and key not in self._outbox.pending:
+            self._dropped.inc()
+            return
+        series = self._series.pop(key, None) or self._begin(decision, now)
+        series.event |= {"message": message, "lastTimestamp": now, "count": series.event["count"] + 1}
+        if reason != "Scheduled":  # which happens once
+            self._series[key] = series
+            if len(self._series) > _MOST_REMEMBERED:
+                self._series.popitem(last=False)
+        self._outbox.put(key, series)
+
+    def _begin(self, decision: RecordEvent, now: str) -> _Series:
+        kind, subject = decision.kind, decision.object
+        self._serial = max(self._serial + 1, time.time_ns())
+        name = f"{subject.name[:230].rstrip('.-')}.{self._serial:x}"
+        component = subject.scheduler_name if isinstance(subject, Pod) else "berth"
+        component = "berth" if decision.reason == "Preempted" else component  # a victim may be another's pod
+        involved = {
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "name": subject.name,
+            "uid": subject.uid,
+        }
+        event = {
+            "metadata": {"name": name},
+            "involvedObject": involved | {"namespace": subject.namespace},
+            "type": decision.type,
+            "reason": decision.reason,
+            "source": {"component": component},
+            "reportingComponent": component,
+            "reportingInstance": self._host,
+            "firstTimestamp": now,
+            "count": 0,
+        }
+        return _Series(name, subject.namespace or "default", event)
+
+    async def _send(self, series: _Series) -> None:
+        try:
+            await self._write(series)
+            series.failures = 0
+        except ApiError as error:
+            series.failures += 1
+            if error.transient and series.failures < _TRIES:
+                raise
+            self._dropped.inc()
+            if error.status not in self._complained:
+                self._complained.add(error.status)
+                log.warning("Dropping events that fail like this one: %s", error)
+
+    async def _write(self, series: _Series) -> None:
+        events = f"/api/v1/namespaces/{series.namespace}/events"
+        try:
+            if series.created:
+                update = {field: series.event[field] for field in ("message", "lastTimestamp", "count")}
+                await self._client.request("PATCH", f"{events}/{series.name}", update, MERGE_PATCH)
+            else:
+                await self._client.request("POST", events, series.event)
+                series.created = True
+        except ApiError as error:
+            # It has expired, or an earlier try landed although its reply was lost.
+            if error.status != (404 if series.created else 409):
+                raise
+            series.created = not series.created
+            await self._write(series)
+
+
+def _bounded(message: str) -> str:
+    encoded = message.encode(errors="replace")
+    if len(encoded) > _LONGEST_MESSAGE:
+        encoded = encoded[: _LONGEST_MESSAGE - 4] + b" ..."
+    return encoded.decode(errors="ignore")

@@ -1,0 +1,58 @@
+"""Evictions: the DisruptionTarget condition, which tells a Job's failure policy why, and then the delete."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from berth.runtime.writer.context import Context, path_of, timestamp
+from common.framework.decisions import Evict
+from common.kube.client import STRATEGIC_MERGE_PATCH
+from common.kube.errors import ApiError
+from common.objects.pod import Pod
+
+log = logging.getLogger(__name__)
+
+_IN_FLIGHT = 16
+
+
+class Evictions:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._slots = asyncio.Semaphore(_IN_FLIGHT)
+        self.in_flight: set[asyncio.Task[None]] = set()
+
+    def add(self, decision: Evict) -> None:
+        task = self._context.tasks.create_task(self._evict(decision))
+        self.in_flight.add(task)
+        task.add_done_callback(self.in_flight.discard)
+
+    async def _evict(self, decision: Evict) -> None:
+        victim = decision.victim
+        async with self._slots:
+            try:
+                await self._mark(victim, "True", "PreemptionByScheduler", decision.message)
+                await self._delete(victim)
+                log.info("Evicted %s. %s", victim.key, decision.message)
+            except ApiError as error:
+                if error.status != 404:
+                    log.warning("Cannot evict %s: %s", victim.key, error)
+                    self._context.scheduler.eviction_failed(victim)
+                    self._context.wake()
+
+    async def _delete(self, victim: Pod) -> None:
+        try:
+            await self._context.insist("DELETE", path_of(victim), {"preconditions": {"uid": victim.uid}})
+        except ApiError as error:
+            if error.status == 409:  # another pod has its name now
+                return
+            if error.status != 404 and not error.uncertain:
+                with suppress(ApiError):
+                    await self._mark(victim, "False", "PreemptionFailed", error.message[:1024])
+            raise
+
+    async def _mark(self, victim: Pod, status: str, reason: str, message: str) -> None:
+        condition = {"type": "DisruptionTarget", "status": status, "reason": reason, "message": message}
+        condition["lastTransitionTime"] = timestamp()
+        # A UID cannot be changed, so this fails on another pod of the same name.
+        body = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
+        await self._context.insist("PATCH", f"{path_of(victim)}/status", body, STRATEGIC_MERGE_PATCH)

@@ -1,0 +1,159 @@
+"""Requests to the API server. Each call is one attempt: only its caller knows if a second is safe."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Self
+
+import aiohttp
+import msgspec
+
+from common.kube.credentials import Authenticator, Credentials
+from common.kube.errors import ApiError
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
+
+TIMEOUT = 15.0
+_LONGEST_RETRY_AFTER = 60.0
+_NETWORK_ERRORS = (aiohttp.ClientError, OSError)  # TimeoutError is an OSError
+_encode = msgspec.json.Encoder().encode
+
+
+class RateLimiter:
+    """client-go's token bucket: `burst` at once, then `qps` a second. A negative qps is no limit."""
+
+    def __init__(self, qps: float, burst: int) -> None:
+        self._interval = 1 / qps if qps > 0 else 0.0
+        self._credit = (max(burst, 1) - 1) * self._interval
+        self._full_at = 0.0
+
+    def reserve(self, now: float) -> float:
+        """Take a token, and return how long to wait for it."""
+        start = max(self._full_at, now)
+        self._full_at = start + self._interval
+        return max(0.0, start - now - self._credit)
+
+
+class Client:
+    """An async context manager, with a pool of connections of its own.
+
+    `guard` runs just before each request leaves, and stops it by raising. `observe` gets each
+    request's method and status.
+    """
+
+    def __init__(
+        self,
+        authenticator: Authenticator,
+        limiter: RateLimiter | None = None,
+        guard: Callable[[], None] | None = None,
+        observe: Callable[[str, int], None] | None = None,
+    ) -> None:
+        self._authenticator, self._limiter, self._guard, self._observe = (
+            authenticator,
+            limiter,
+            guard,
+            observe,
+        )
+        self._session = aiohttp.ClientSession(
+            # Idle connections go early: one that a middlebox has dropped costs a whole time-out.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=10),
+            headers={"Accept": JSON, "User-Agent": "berth"},
+            skip_auto_headers=("Accept-Encoding",),  # gzip costs both sides more than it saves
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def request(
+        self, method: str, path: str, body: object = None, content_type: str = JSON, seconds: float = TIMEOUT
+    ) -> bytes:
+        """The reply's body, or an ApiError."""
+        if self._limiter and (delay := self._limiter.reserve(time.monotonic())):
+            await asyncio.sleep(delay)
+        timeout = aiohttp.ClientTimeout(total=seconds, ceil_threshold=math.inf)
+        response = await self._open(method, path, body, content_type, timeout)
+        try:
+            return await response.read()
+        except _NETWORK_ERRORS as error:
+            raise _no_reply(error) from error
+        finally:
+            response.release()
+
+    @asynccontextmanager
+    async def stream(self, path: str, silence: float) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The body of a GET as it arrives. It fails if nothing comes for `silence` seconds."""
+        timeout = aiohttp.ClientTimeout(connect=TIMEOUT, sock_read=silence)
+        response = await self._open("GET", path, None, JSON, timeout)
+        try:
+            yield response.content.iter_any()
+        except _NETWORK_ERRORS as error:
+            raise _no_reply(error) from error
+        finally:
+            response.release()
+
+    async def _open(
+        self, method: str, path: str, body: object, content_type: str, limits: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        credentials = await self._authenticator.current()
+        if self._guard:
+            self._guard()
+        status = 0
+        try:
+            response = await self._session.request(
+                method,
+                credentials.server + path,
+                data=None if body is None else _encode(body),
+                headers=(*credentials.headers, ("Content-Type", content_type)),
+                ssl=credentials.tls,
+                server_hostname=credentials.tls_server_name,
+                proxy=credentials.proxy,
+                timeout=limits,
+                allow_redirects=False,
+            )
+            status = response.status
+            if status >= 300:
+                raise await self._refusal(response, credentials)
+        except _NETWORK_ERRORS as error:
+            raise _no_reply(error) from error
+        finally:
+            if self._observe:
+                self._observe(method, status)
+        return response
+
+    async def _refusal(self, response: aiohttp.ClientResponse, credentials: Credentials) -> ApiError:
+        if response.status == 401:
+            self._authenticator.refused(credentials)
+        async with response:
+            body = await response.read()
+        retry_after = response.headers.get("Retry-After", "")
+        return status_error(body, response.status, int(retry_after) if retry_after.isdecimal() else 0)
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+    details: dict[str, Any] = {}
+
+
+def status_error(body: bytes, code: int = 0, retry_after: float = 0) -> ApiError:
+    """From the API's Status object, or from whatever a proxy sent in its place."""
+    status = _Status(message=body[:200].decode(errors="replace").strip())
+    with suppress(ValueError, TypeError, msgspec.DecodeError):
+        status = msgspec.json.decode(body, type=_Status)
+        retry_after = retry_after or float(status.details.get("retryAfterSeconds", 0))
+    message = status.message or "the API server gave no reason"
+    return ApiError(code or status.code, message, retry_after=min(retry_after, _LONGEST_RETRY_AFTER))
+
+
+def _no_reply(error: Exception) -> ApiError:
+    unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    cause = "it took too long" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+    return ApiError(0, f"no reply from the API server: {cause}", sent=not unsent)

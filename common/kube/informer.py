@@ -1,0 +1,206 @@
+"""Keeps a handler in step with every object of one kind.
+
+    LISTING --list--> WATCHING --closed by the server--> WATCHING
+                      WATCHING --error or silence--> RESUMING --watch--> WATCHING
+    any --410--> LISTING          any --404--> MISSING --list--> WATCHING
+
+Only in WATCHING does the handler hold a consistent view. A list is handed over as it arrives, less
+what the handler already has, and ends with the deletes that were missed.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from contextlib import aclosing
+from enum import Enum
+from typing import Any, Generic, Protocol
+
+from common.kube.client import Client, status_error
+from common.kube.errors import ApiError, Backoff
+from common.kube.listing import decode_or_skip, pages
+from common.kube.wire import WatchEvent, decode_reply, identify
+from common.objects.record import Json, Kind, R, Wire
+
+log = logging.getLogger(__name__)
+
+_SLICE = 200  # objects between two turns of the event loop
+
+
+class State(Enum):
+    LISTING = "listing"
+    WATCHING = "watching"
+    RESUMING = "resuming"
+    MISSING = "missing"
+
+
+class Handler(Protocol):
+    def put(self, kind: Kind[Any], record: Any) -> None: ...
+
+    def delete(self, kind: Kind[Any], record: Any) -> None: ...
+
+    def state_changed(self) -> None: ...
+
+    def watch_ended(self, kind: Kind[Any], reason: str) -> None: ...
+
+    def undecodable(self, kind: Kind[Any]) -> None: ...
+
+
+class _Resource(Wire, frozen=True):
+    name: str
+    verbs: tuple[str, ...] = ()
+
+
+class _Discovery(Wire, frozen=True):
+    resources: tuple[_Resource, ...] = ()
+
+
+class Informer(Generic[R]):
+    """The server is asked to end each watch within `watch_seconds`, so a longer silence is a dead line."""
+
+    def __init__(self, client: Client, kind: Kind[R], handler: Handler, watch_seconds: int = 20) -> None:
+        self.kind = kind
+        self.state = State.LISTING
+        self.records: dict[str, R] = {}  # by key: what the handler has been given
+        self._client, self._handler, self._watch_seconds = client, handler, watch_seconds
+        self._version = ""
+        self._backoff = Backoff()
+        self._interrupt: asyncio.Timeout | None = None
+
+    async def run(self) -> None:
+        while True:
+            try:
+                if self.state in (State.LISTING, State.MISSING):
+                    await self._list()
+                await self._watch()
+            except ApiError as error:
+                self._failed(error)
+                await asyncio.sleep(self._backoff.delay(error))
+
+    def restart(self, *, relist: bool) -> None:
+        """For a caller who knows that the watch has missed something."""
+        if self._interrupt and self.state is State.WATCHING:
+            self._interrupt.reschedule(0)
+            self._enter(State.LISTING if relist else State.RESUMING)
+
+    def _enter(self, state: State) -> None:
+        if state is not self.state:
+            self.state = state
+            self._handler.state_changed()
+
+    def _failed(self, error: ApiError) -> None:
+        resource = self.kind.resource
+        if error.status == 404:
+            if self.state is not State.MISSING:
+                log.error("Not ready: the cluster does not serve %s. Install its CRD.", resource)
+            self._enter(State.MISSING)
+        elif _expired(error):
+            log.info("Listing %s again: %s", resource, error)
+            self._enter(State.LISTING)
+        elif self.state in (State.WATCHING, State.RESUMING):
+            log.warning("Cannot watch %s: %s", resource, error)
+            self._enter(State.RESUMING)
+        else:
+            log.warning("Cannot list %s: %s", resource, error)
+
+    async def _list(self) -> None:
+        # Nothing is deleted until the list is whole and known not to be that of a CRD on its way out.
+        unseen = set(self.records)
+        async with aclosing(pages(self._client, self.kind)) as listing:
+            async for page in listing:
+                for count, item in enumerate(page.items or ()):
+                    if count % _SLICE == 0:
+                        await asyncio.sleep(0)
+                    unseen.discard(self._put(item)[0])
+        await self._check_not_being_removed()
+        for key in unseen & self.records.keys():
+            self._delete(key)
+        self._version = page.metadata.resource_version
+        if self.state is State.MISSING:
+            log.info("The cluster now serves %s", self.kind.resource)
+        self._enter(State.WATCHING)
+
+    async def _watch(self) -> None:
+        started, reason = time.monotonic(), "closed"
+        try:
+            async with asyncio.timeout(None) as self._interrupt:
+                await self._follow()
+        except TimeoutError:
+            reason = "stale"
+        except ApiError as error:
+            reason = "expired" if _expired(error) else "error"
+            raise
+        finally:
+            self._interrupt = None
+            self._handler.watch_ended(self.kind, reason)
+            if lasted := time.monotonic() - started >= 1:
+                self._backoff.reset()
+        if not lasted:
+            await asyncio.sleep(self._backoff.delay())
+
+    async def _follow(self) -> None:
+        seconds = random.randint(-(-self._watch_seconds * 3 // 4), self._watch_seconds)
+        query = f"watch=1&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={self._version}"
+        async with self._client.stream(f"{self.kind.path()}?{query}", silence=seconds * 1.25) as chunks:
+            if self._interrupt and self._interrupt.when() is None:
+                self._enter(State.WATCHING)
+            partial = b""
+            async for chunk in chunks:
+                *lines, partial = (partial + chunk).split(b"\n")
+                events = [decode_reply(line, WatchEvent) for line in lines if line.strip()]
+                if any(event.type == "DELETED" for event in events):
+                    await self._check_not_being_removed()
+                for event in events:
+                    self._apply(event)
+                await asyncio.sleep(0)
+
+    def _apply(self, event: WatchEvent) -> None:
+        if event.type == "ERROR":
+            raise status_error(bytes(event.object))
+        if event.type in ("ADDED", "MODIFIED"):
+            version = self._put(event.object)[1]
+        else:
+            identity = identify(event.object)
+            version = identity.resource_version
+            if event.type == "DELETED" and identity.key in self.records:
+                self._delete(identity.key, decode_or_skip(self.kind, event.object))
+        self._version = version or self._version
+
+    def _put(self, data: Json) -> tuple[str, str]:
+        """Returns the object's key and version. An unreadable one keeps its last readable version."""
+        record = decode_or_skip(self.kind, data)
+        if record is None:
+            self._handler.undecodable(self.kind)
+        identity = identify(data) if record is None else record
+        key, old = identity.key, self.records.get(identity.key)
+        version = identify(data).resource_version if record is None else record.metadata.resource_version
+        if old is not None and old.uid != identity.uid:
+            self._delete(key)
+            old = None
+        if record is not None and (old is None or old.metadata.resource_version != version):
+            self.records[key] = record
+            self._handler.put(self.kind, record)
+        return key, version
+
+    def _delete(self, key: str, last: R | None = None) -> None:
+        known = self.records.pop(key)
+        self._handler.delete(self.kind, last if last is not None and last.uid == known.uid else known)
+
+    async def _check_not_being_removed(self) -> None:
+        """Deleting a CRD first deletes its objects one by one, which would read as limits being lifted.
+
+        Discovery, which needs no permission, shows such a CRD without the verb `create`.
+        """
+        group = self.kind.api_version.rpartition("/")[0]
+        if "." not in group:  # a CRD's group always has a dot
+            return
+        reply = await self._client.request("GET", f"/apis/{self.kind.api_version}")
+        verbs = {resource.name: resource.verbs for resource in decode_reply(reply, _Discovery).resources}
+        mine = verbs.get(self.kind.plural)
+        if mine is None or ("deletecollection" in mine and "create" not in mine):
+            raise ApiError(404, "its CRD is being deleted")
+
+
+def _expired(error: ApiError) -> bool:
+    """The second kind comes from a server whose etcd was restored from a backup."""
+    return error.status == 410 or "too large resource version" in error.message.lower()
