@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
@@ -99,9 +100,12 @@ class NodeResourceTopology(_Model):
     topology_policies: list[str] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
-    """The part of a report that pods do not change: the machine, and its kubelet's settings."""
+    """The part of a report that pods do not change: the machine, and its kubelet's settings.
+
+    Nodes that are alike share one Layout, which compares by identity.
+    """
 
     policy: Policy
     scope: Scope
@@ -109,8 +113,8 @@ class Layout:
     capacity: Amounts
     allocatable: Amounts
     costs: tuple[tuple[int, ...], ...]
-    prefer_closest: bool = False
-    max_numa_nodes: int = 8
+    prefer_closest: bool
+    max_numa_nodes: int
 
     @property
     def zone_names(self) -> list[str]:
@@ -191,7 +195,7 @@ def _amounts(zones: list[Zone]) -> tuple[Amounts, Amounts, Amounts]:
     if len(table) > MOST_RESOURCES:
         raise ValueError(f"it lists {len(table)} resources, and the limit is {MOST_RESOURCES}")
     capacities, allocatables, availables = {}, {}, {}
-    for name, triples in table.items():
+    for name, triples in sorted(table.items()):
         capacities[name], allocatables[name], availables[name] = zip(*triples, strict=True)
     return capacities, allocatables, availables
 
@@ -199,6 +203,9 @@ def _amounts(zones: list[Zone]) -> tuple[Amounts, Amounts, Amounts]:
 def _costs(zones: list[Zone]) -> tuple[tuple[int, ...], ...]:
     known = [{cost.name: cost.value for cost in zone.costs or ()} for zone in zones]
     return tuple(tuple(row.get(to.name, _UNKNOWN_COST) for to in zones) for row in known)
+
+
+_layouts: WeakValueDictionary[str, Layout] = WeakValueDictionary()
 
 
 def _report(model: NodeResourceTopology, annotations: Mapping[str, str]) -> Report:
@@ -218,6 +225,7 @@ def _report(model: NodeResourceTopology, annotations: Mapping[str, str]) -> Repo
         closest,
         _max_numa_nodes(attributes),
     )
+    layout = _layouts.setdefault(repr(layout), layout)
     annotated = annotations.get("topology.node.k8s.io/fingerprint", "")
     fingerprint = attributes.get("nodeTopologyPodsFingerprint") or annotated
     return Report(layout, available, fingerprint, attributes.get("nodeTopologyPodsFingerprintMethod", ""))

@@ -1,0 +1,336 @@
+"""One node's books: its report, the claims of its pods, and which of them the report counts.
+
+A report is a photograph of unknown age. A fingerprint says exactly which pods are in it. Without
+one, a pod is in it once the pod has run for `delay` seconds, and a pod that left is out of it
+`delay` seconds later. Until then the figures are the only evidence: an amount that fell by what a
+new pod takes, or that rose by what an old one held. Each doubt is settled toward less room.
+
+Events only note what happened. `settle` draws the conclusions when they are needed, so at start-up
+reports and pods may come in any order.
+"""
+
+from collections.abc import Iterable, Set
+from math import inf
+
+from common.accounting.holding import Holding
+from common.objects.pod import Pod
+from common.objects.resources import add
+from crds.noderesourcetopology import Layout, Report
+from noderesourcetopology.annotation import is_possible, read_placement
+from noderesourcetopology.claims import Claim, Departure, Standing
+from noderesourcetopology.fingerprint import digest, find_pods
+from noderesourcetopology.kubelet import Rejection
+from noderesourcetopology.machine import plus
+from noderesourcetopology.needs import Needs, listed, needs_of
+from noderesourcetopology.outlook import Outlook, admit, possible_machines
+
+_MOST_DEPARTURES = 256
+_OLD_PODS_DOUBTED = 16  # a stalled exporter may have missed even pods that started long ago
+
+
+def _digest(pod: Pod) -> int:
+    return digest(pod.namespace, pod.name)
+
+
+class NodeBook:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.report: Report | None = None
+        self.fault = ""
+        self.pods: dict[str, Pod] = {}  # by UID, in the order of binding
+        self.finished: dict[str, Pod] = {}
+        self.claims: dict[str, Claim] = {}
+        self.nominees: dict[str, Needs] = {}
+        self.lifted: set[str] = set()  # the claims and nominees that a what-if supposes gone
+        self._departures: list[Departure] = []
+        self._layout: Layout | None = None  # that the placements are in
+        self._received = 0.0
+        self._matched = False
+        self._match_due = False
+        self._unmatched_since: float | None = None
+        self._unreflected = False
+        # What reports have given back beyond what departures explain: some pod ended unannounced.
+        self._surplus: dict[str, int] = {}
+        self._outlook: Outlook | None = None
+
+    @property
+    def unused(self) -> bool:
+        return not (self.report or self.fault or self.pods or self.finished or self.nominees)
+
+    # Events.
+
+    def put(self, holding: Holding, now: float) -> bool:
+        """A pod came or changed. Returns whether the books need settling."""
+        pod, uid = holding.pod, holding.pod.uid
+        claim, new = self.claims.get(uid), uid not in self.pods
+        self.pods[uid] = pod
+        if claim:
+            return self._update(claim, holding, now)
+        if not new:
+            return False
+        # A pod that this scheduler has only just placed cannot be the one that a fingerprint lacked.
+        rematch = bool(pod.node_name and self._unmatched_since is not None and not self._matched)
+        self._match_due |= rematch
+        if (needs := needs_of(pod.shape)) is None:
+            return rematch
+        claim = self.claims[uid] = Claim(
+            pod, needs, terminating=holding.terminating, departing=holding.departing
+        )
+        claim.exposed = holding.terminating
+        if pod.start_time is not None or pod.phase == "Running":
+            claim.started = min(pod.started, now)
+        claim.late = not pod.node_name or pod.created > self._received
+        claim.namesake = bool(self._departures) and _digest(pod) in {gone.digest for gone in self._departures}
+        return True
+
+    def _update(self, claim: Claim, holding: Holding, now: float) -> bool:
+        pod = holding.pod
+        before = (claim.started, claim.pod.phase, claim.terminating, claim.departing)
+        if claim.started is None and (pod.start_time is not None or pod.phase == "Running"):
+            claim.started = now  # and not the pod's own stamp, which is from the node's clock
+        if holding.terminating and not claim.terminating:
+            claim.exposed = False
+        claim.pod, claim.terminating, claim.departing = pod, holding.terminating, holding.departing
+        return before != (claim.started, pod.phase, claim.terminating, claim.departing)
+
+    def remove(self, uid: str, now: float) -> None:
+        pod, claim = self.pods.pop(uid), self.claims.pop(uid, None)
+        if claim and claim.counted and claim.exposed and claim.explains(self._surplus):
+            claim.standing = Standing.RELEASED
+        if pod.node_name and self.report and (claim or self.report.fingerprint):
+            self._departures.append(Departure(uid, _digest(pod), now, claim))
+            del self._departures[:-_MOST_DEPARTURES]
+
+    def finish(self, pod: Pod) -> None:
+        self.finished[pod.uid] = pod
+        self._match_due |= self._unmatched_since is not None and not self._matched
+
+    def disown(self, uid: str) -> None:
+        """The kubelet rejected the pod, so it never held anything."""
+        for departure in self._departures:
+            if departure.uid == uid:
+                departure.claim = None
+
+    def receive(self, report: Report | None, fault: str, now: float) -> None:
+        old, self.report, self.fault = self.report, report, fault
+        self._received, self._matched, self._unreflected = now, False, False
+        self._match_due = bool(report and report.fingerprint)
+        if not self._match_due:
+            self._unmatched_since = None
+        if old and report and old.layout is report.layout:
+            self._weigh(old, report)
+        else:
+            self._start_afresh(report)
+        for claim in self.claims.values():
+            claim.judged, claim.late, claim.exposed = False, False, True
+
+    def _start_afresh(self, report: Report | None) -> None:
+        self._surplus, self._departures = {}, []
+        for claim in self.claims.values():
+            if claim.standing is Standing.GLIMPSED:
+                claim.standing = Standing.PENDING
+            if report and claim.placement:
+                same_zones = self._layout is not None and self._layout.ids == report.layout.ids
+                if not same_zones or not is_possible(claim.placement, claim.needs, report.layout):
+                    claim.placement = None
+        self._layout = report.layout if report else self._layout
+
+    def _weigh(self, old: Report, new: Report) -> None:
+        """Read what the change in the figures says of the pods that came and went."""
+        change = plus(new.available, old.available, -1)
+        surplus = {resource: sum(amounts) for resource, amounts in change.items()}
+        for claim in self.claims.values():
+            if claim.standing is Standing.PENDING and claim.started is not None:
+                add(surplus, claim.needs.kept)
+        for claim in self._credited():
+            if any(max(change[resource]) > 0 for resource in listed(claim.needs.kept, change)):
+                claim.standing = Standing.RELEASED
+                claim.explains(surplus)
+        if any(claim.terminating and claim.exposed for claim in self.claims.values()):
+            add(surplus, self._surplus)
+        self._surplus = {resource: n for resource, n in surplus.items() if n > 0 and resource in change}
+
+        for claim in self.claims.values():
+            if claim.standing is Standing.GLIMPSED:
+                claim.standing = Standing.PENDING
+                change = plus(change, claim.placement.visible, -1) if claim.placement else change
+        for claim in self.claims.values():
+            if claim.standing is Standing.PENDING and claim.started is not None and claim.placement:
+                visible = claim.placement.visible
+                rest = plus(change, visible)
+                if all(
+                    a <= 0
+                    for r in listed(visible, rest)
+                    for a, b in zip(rest[r], visible[r], strict=True)
+                    if b
+                ):
+                    claim.standing, change = Standing.GLIMPSED, rest
+
+    # Conclusions.
+
+    def settle(self, now: float, delay: float) -> bool:
+        """Returns whether a charge has ended."""
+        self._outlook = None
+        if (report := self.report) is None:
+            return False
+        pending = [
+            claim for claim in self.claims.values() if claim.standing is Standing.PENDING and claim.judged
+        ]
+        self._departures = [gone for gone in self._departures if now < self._kept_until(gone, delay)]
+        if self._match_due:
+            self._match(report, now, delay)
+        for claim in self.claims.values():
+            if now >= self._included_at(claim, delay):
+                self._include_by_time(claim)
+        self._judge(report, [claim for claim in self.claims.values() if not claim.judged])
+        return any(claim.standing is not Standing.PENDING for claim in pending)
+
+    def deadline(self, delay: float) -> float:
+        """When time alone will next change something."""
+        inclusions = (self._included_at(claim, delay) for claim in self.claims.values())
+        times = (*inclusions, *(self._kept_until(gone, delay) for gone in self._departures))
+        return min(times, default=inf) if self.report else inf
+
+    def _included_at(self, claim: Claim, delay: float) -> float:
+        if claim.started is None or claim.standing in (Standing.INCLUDED, Standing.RELEASED):
+            return inf
+        provable = self._matched and not claim.namesake and self._is_visible(claim.needs)
+        return inf if provable else claim.started + delay
+
+    def _kept_until(self, departure: Departure, delay: float) -> float:
+        proven = self._matched and departure.claim is not None and departure.claim.counted
+        return inf if proven else departure.time + delay
+
+    def _is_visible(self, needs: Needs | None) -> bool:
+        """Whether an exporter sees the pod hold anything."""
+        return bool(needs and self.report and listed(needs.kept, self.report.available))
+
+    def _include_by_time(self, claim: Claim) -> None:
+        if claim.standing is Standing.PENDING and claim.judged and self._is_visible(claim.needs):
+            # No figure fell, so if the report counts this pod, it has taken the place of others.
+            credited = self._credited()
+            for other in credited:
+                other.standing = Standing.RELEASED
+            if claim.started is not None and claim.started >= self._received and not credited:
+                add(self._surplus, claim.needs.kept)
+                self._unreflected = True
+                for other in self.claims.values():
+                    other.exposed |= other.terminating
+        claim.standing = Standing.INCLUDED
+
+    def _match(self, report: Report, now: float, delay: float) -> None:
+        self._match_due = False
+        methods = {"all": (False,), "with-exclusive-resources": (True,)}
+        for exclusive_only in methods.get(report.fingerprint_method, (False, True)):
+            if (seen := self._find_pods(report, now - delay, exclusive_only=exclusive_only)) is not None:
+                self._believe(seen)
+                return
+        self._unmatched_since = self._unmatched_since or now
+
+    def _find_pods(self, report: Report, lately: float, *, exclusive_only: bool) -> set[int] | None:
+        def eligible(pods: Iterable[Pod]) -> list[Pod]:
+            return [pod for pod in pods if not exclusive_only or self._is_visible(needs_of(pod.shape))]
+
+        def start(pod: Pod) -> float:
+            return inf if pod.start_time is None else pod.start_time
+
+        pods = sorted(eligible(self.pods.values()), key=start)[::-1]
+        digests = [_digest(pod) for pod in pods]
+        doubted = _OLD_PODS_DOUBTED + sum(start(pod) > lately for pod in pods)
+        left = [_digest(pod) for pod in pods if pod.terminating] + [
+            gone.digest
+            for gone in reversed(self._departures)
+            if not exclusive_only or (gone.claim and self._is_visible(gone.claim.needs))
+        ]
+        finished = set(map(_digest, eligible(self.finished.values())))
+        return find_pods(
+            report.fingerprint, present=set(digests), arrived=digests[:doubted], left=left, finished=finished
+        )
+
+    def _believe(self, seen: set[int]) -> None:
+        self._matched, self._unmatched_since, self._surplus = True, None, {}
+        for claim in self.claims.values():
+            if claim.namesake or not self._is_visible(claim.needs):
+                continue
+            if _digest(claim.pod) in seen:
+                claim.standing = Standing.INCLUDED
+            elif claim.terminating and claim.standing in (Standing.INCLUDED, Standing.RELEASED):
+                claim.standing = Standing.RELEASED
+            else:
+                claim.standing = Standing.PENDING
+        names_in_use = set(map(_digest, self.pods.values())) if self._departures else set()
+        for gone in reversed(self._departures):
+            if gone.claim:
+                # An exporter may list a finished pod that holds nothing.
+                counted = (
+                    gone.digest in seen and gone.digest not in names_in_use and gone.uid not in self.finished
+                )
+                gone.claim.standing = Standing.INCLUDED if counted else Standing.RELEASED
+            names_in_use.add(gone.digest)
+
+    def _judge(self, report: Report, claims: list[Claim]) -> None:
+        """Find the zones of claims that are new, or new to this report."""
+        for claim in claims:
+            if claim.placement is None and claim.pod.node_name:
+                claim.placement = read_placement(claim.pod, claim.needs, report.layout)
+        for claim in claims:
+            if claim.standing is Standing.PENDING:
+                self._judge_pending(report, claim)
+            claim.judged = True
+
+    def _judge_pending(self, report: Report, claim: Claim) -> None:
+        may_be_counted = not self._matched and not claim.late
+        if may_be_counted:
+            machines = possible_machines(report, (), self._credited())
+            if all(isinstance(admit(machine, claim.needs), Rejection) for machine in machines):
+                claim.standing = Standing.GLIMPSED  # or else the kubelet will reject it
+                return
+        # A prediction from a report that already counts the pod would be wrong for good.
+        if claim.placement is None and not (may_be_counted and claim.started is not None):
+            earlier = [
+                other for other in self.claims.values() if other.judged or other.placement or other.counted
+            ]
+            claim.placement = Outlook(possible_machines(report, earlier, self._credited())).predict(
+                claim.needs
+            )
+
+    def _credited(self) -> list[Claim]:
+        return [gone.claim for gone in self._departures if gone.claim and gone.claim.counted]
+
+    # Questions, for settled books.
+
+    def outlook(self, report: Report) -> Outlook:
+        if self.lifted:
+            return self._look(report, self.lifted)
+        if self._outlook is None:
+            self._outlook = self._look(report, self.lifted)
+        return self._outlook
+
+    def _look(self, report: Report, lifted: Set[str]) -> Outlook:
+        def without(uids: Set[str]) -> tuple[list[Claim], list[Claim]]:
+            present, gone, surplus = [], self._credited(), dict(self._surplus)
+            for uid, claim in self.claims.items():
+                if uid not in uids:
+                    present.append(claim)
+                elif claim.counted and not (claim.terminating and claim.exposed and claim.explains(surplus)):
+                    gone.append(claim)
+            return present, gone
+
+        machines = possible_machines(report, *without(lifted))
+        nominees = [needs for uid, needs in self.nominees.items() if uid not in lifted]
+        if not nominees:
+            return Outlook(machines)
+        going = {uid for uid, claim in self.claims.items() if claim.departing} - set(lifted)
+        later = possible_machines(report, *without({*lifted, *going})) if going else machines
+        return Outlook(machines, nominees, later)
+
+    def is_stale(self, now: float, delay: float) -> bool:
+        """Whether the report has failed to reflect the node's pods for longer than an exporter takes."""
+        if self._unreflected or now >= (self._unmatched_since or inf) + delay:
+            return True
+        return self._matched and any(
+            claim.standing is Standing.PENDING
+            and now >= (claim.started or inf) + delay
+            and not claim.terminating
+            for claim in self.claims.values()
+        )

@@ -1,0 +1,89 @@
+"""A node's zones at one moment, and what one pod holds in them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from crds.noderesourcetopology import Amounts, Layout
+from noderesourcetopology.masks import occupied, zones_of
+from noderesourcetopology.needs import is_memory
+
+
+def plus(amounts: Amounts, more: Amounts, sign: int = 1) -> dict[str, tuple[int, ...]]:
+    """Zone by zone, for the resources of `amounts`."""
+    result = dict(amounts)
+    for resource, extra in more.items():
+        if resource in result:
+            result[resource] = tuple(a + sign * b for a, b in zip(result[resource], extra, strict=True))
+    return result
+
+
+def within(amounts: Amounts, ceiling: Amounts) -> dict[str, tuple[int, ...]]:
+    """Each amount, brought between zero and its ceiling."""
+    return {
+        resource: tuple(max(min(a, b), 0) for a, b in zip(values, ceiling[resource], strict=True))
+        for resource, values in amounts.items()
+    }
+
+
+def _in_use(amounts: Iterable[tuple[int, ...]]) -> int:
+    return reduce(or_, map(occupied, amounts), 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    held: Amounts  # all that the pod takes
+    idle: Amounts  # the part that plain init containers got and no later container reused
+    groups: tuple[int, ...] = ()  # the masks that its memory lies in
+
+    @property
+    def visible(self) -> Amounts:
+        """What an exporter counts."""
+        return plus(self.held, self.idle, -1) if self.idle else self.held
+
+    def once_running(self) -> "Placement":
+        """Init containers give their memory back when they finish. Their CPUs and devices stay taken."""
+        memory = {resource: amounts for resource, amounts in self.idle.items() if is_memory(resource)}
+        if not memory:
+            return self
+        held = plus(self.held, memory, -1)
+        in_use = _in_use(amounts for resource, amounts in held.items() if is_memory(resource))
+        idle = {resource: amounts for resource, amounts in self.idle.items() if resource not in memory}
+        return Placement(held, idle, tuple(group for group in self.groups if group & in_use))
+
+    @property
+    def zones(self) -> int:
+        return reduce(or_, self.groups, _in_use(self.held.values()))
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    layout: Layout
+    free: Amounts
+    groups: tuple[int, ...]  # for each zone, the mask that its memory is part of, or 0
+
+    def __hash__(self) -> int:
+        return hash((self.layout, self.groups, *self.free.values()))
+
+    @staticmethod
+    def of(layout: Layout, free: Amounts, known_groups: Iterable[int] = ()) -> "Machine":
+        """Memory in use outside the known groups is taken to belong to its zone alone."""
+        groups = [0] * len(layout.ids)
+        for resource, amounts in free.items():
+            if is_memory(resource):
+                for zone, allocatable in enumerate(layout.allocatable[resource]):
+                    if amounts[zone] < allocatable:
+                        groups[zone] = 1 << zone
+        return Machine(layout, free, _regroup(groups, known_groups))
+
+    def after(self, placement: Placement) -> "Machine":
+        free = within(plus(self.free, placement.held, -1), self.free)
+        return Machine(self.layout, free, _regroup(list(self.groups), placement.groups))
+
+
+def _regroup(groups: list[int], newer: Iterable[int]) -> tuple[int, ...]:
+    for group in newer:
+        for zone in zones_of(group):
+            groups[zone] = group
+    return tuple(groups)

@@ -1,0 +1,133 @@
+"""What a node's zones hold now, worked out from its report and its claims.
+
+    free = reported available
+           + what the report counts for pods that have gone
+           - what finished init containers hold, which no report counts
+           - what pods hold that the report may not count yet
+
+Where a pod that has gone had unknown zones, there are several possible machines, and a pod is
+admitted only if each of them admits it.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from crds.noderesourcetopology import Amounts, Layout, Policy, Report
+from noderesourcetopology import kubelet
+from noderesourcetopology.claims import Claim, Standing
+from noderesourcetopology.kubelet import Rejection
+from noderesourcetopology.machine import Machine, Placement, plus, within
+from noderesourcetopology.needs import Needs
+from noderesourcetopology.unknown import possible_holdings, possible_leftovers
+
+# Keyed by value, so nodes in the same state share their verdicts.
+admit = lru_cache(maxsize=8192)(kubelet.admit)
+
+
+@dataclass(frozen=True, slots=True)
+class Displaces:
+    """The kubelet would admit the pod, into zones that a nominated pod is waiting for."""
+
+    placement: Placement
+
+
+Verdict = Placement | Rejection | Displaces
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    machines: Sequence[Machine]
+    nominees: Sequence[Needs] = ()
+    later: Sequence[Machine] = ()  # once departing pods have gone, which is when nominees come
+
+    def judge(self, needs: Needs) -> Verdict:
+        verdicts = [admit(machine, needs) for machine in self.machines]
+        placements = []
+        for verdict in verdicts:
+            if isinstance(verdict, Rejection):
+                return verdict
+            placements.append(verdict)
+        for index, machine in enumerate(self.later):
+            for placement in [placements[index]] if self.later is self.machines else placements:
+                if self._nominees_admitted(machine.after(placement)) < self._nominees_admitted(machine):
+                    return Displaces(placement)
+        return placements[0]
+
+    def predict(self, needs: Needs) -> Placement | None:
+        """Where the pod would go, if that is certain."""
+        first, *others = (admit(machine, needs) for machine in self.machines)
+        return first if isinstance(first, Placement) and all(first == other for other in others) else None
+
+    def _nominees_admitted(self, machine: Machine) -> int:
+        count = 0
+        for needs in self.nominees:
+            if isinstance(verdict := admit(machine, needs), Placement):
+                machine, count = machine.after(verdict), count + 1
+        return count
+
+
+def possible_machines(report: Report, present: Sequence[Claim], gone: Sequence[Claim]) -> list[Machine]:
+    """`gone` are the pods that the report counts although they hold nothing any more."""
+    counted = [claim for claim in present if claim.counted]
+    if counted or gone:
+        machines = _corrected(report, counted, gone)
+    else:
+        machines = [Machine.of(report.layout, report.available)]
+    for claim in present:
+        if claim.standing is Standing.PENDING:
+            machines = [charged(machine, claim) for machine in machines]
+    return machines
+
+
+def charged(machine: Machine, claim: Claim) -> Machine:
+    placement = claim.holds or admit(machine, claim.needs)
+    if isinstance(placement, Rejection):
+        # It is bound all the same, and the kubelet may know of room that the report does not show.
+        placement = admit(Machine(_lenient(machine.layout), machine.free, machine.groups), claim.needs)
+    return machine if isinstance(placement, Rejection) else machine.after(placement)
+
+
+@lru_cache(maxsize=256)
+def _lenient(layout: Layout) -> Layout:
+    return replace(layout, policy=Policy.BEST_EFFORT)
+
+
+def _corrected(report: Report, counted: Sequence[Claim], gone: Sequence[Claim]) -> list[Machine]:
+    layout, available = report.layout, report.available
+    known, used = _known_zones(report, (*counted, *gone))
+    # A credit never frees what a pod that is still there is known to hold.
+    ceiling, credited = layout.allocatable, available
+    hidden: Amounts = dict.fromkeys(available, (0,) * len(layout.ids))
+    groups: list[int] = []
+    for claim in counted:
+        if placement := known.get(claim):
+            ceiling = plus(ceiling, placement.visible, -1) if gone else ceiling
+            hidden = plus(hidden, placement.idle) if placement.idle else hidden
+        elif claim.needs.peak != claim.needs.kept:
+            hidden = plus(hidden, possible_leftovers(layout, available, used, claim.needs))
+        if holds := claim.holds:
+            groups += holds.groups
+    ceiling = {resource: tuple(map(max, ceiling[resource], available[resource])) for resource in available}
+    for claim in gone:
+        if placement := known.get(claim):
+            credited = plus(credited, placement.visible)
+    unknown = [claim.needs for claim in gone if claim not in known]
+    machines = []
+    for way in possible_holdings(layout, used, unknown) if unknown else [{}]:
+        free = plus(within(plus(credited, way), ceiling), hidden, -1)
+        machines.append(Machine.of(layout, within(free, ceiling), groups))
+    return machines
+
+
+def _known_zones(report: Report, claims: Iterable[Claim]) -> tuple[dict[Claim, Placement], Amounts]:
+    """The placements that the report bears out, and the use that they leave unexplained."""
+    known = {}
+    used = plus(report.layout.allocatable, report.available, -1)
+    for claim in claims:
+        if placement := claim.holds:
+            rest = plus(used, placement.visible, -1)
+            # The node has that much in use, but not in those zones: the prediction was wrong, or edited.
+            if not any(min(amounts) < 0 <= sum(amounts) for amounts in rest.values()):
+                known[claim], used = placement, within(rest, used)
+    return known, used

@@ -1,0 +1,211 @@
+"""NodeResourceTopologyMatch: bind a pod only where the kubelet's Topology Manager will admit it.
+
+    kubelet, masks, machine    the kubelet's admission, as pure functions
+    books, claims, outlook     what a node's zones hold between two reports
+    tracker, columns, survey   all nodes at once, following the ledger
+
+Reservations follow the ledger and not the Reserve point, so no profile can switch them off.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.accounting.columns import Mask
+from common.framework.events import Action, ClusterEvent, Registration
+from common.framework.handle import Handle
+from common.framework.plugin import BindingAnnotationsPlugin, FilterPlugin, ScorePlugin
+from common.framework.status import CycleState, Refusal, Scores
+from common.objects.node import NODE
+from common.objects.pod import POD, Pod
+from common.objects.resources import CPU
+from crds.noderesourcetopology import NODE_RESOURCE_TOPOLOGY, Topology
+from noderesourcetopology.annotation import ZONES_ANNOTATION, write_placement
+from noderesourcetopology.args import TopologyArgs
+from noderesourcetopology.machine import Placement
+from noderesourcetopology.needs import Needs, needs_of
+from noderesourcetopology.reasons import describe, is_hopeless, short_resources
+from noderesourcetopology.summary import NodeSummary, summarize
+from noderesourcetopology.survey import Survey
+from noderesourcetopology.tracker import Tracker
+
+_UNREPORTED = "node(s) had no NodeResourceTopology"
+_GUARDED = "node(s) had a kubelet that recently rejected a pod like this one"
+
+
+def _unlisted(resource: str) -> str:
+    return f"node(s) did not report {resource} in any NUMA zone"
+
+
+def _unreadable(fault: str) -> str:
+    return f"node(s) had a NodeResourceTopology that cannot be read ({fault})"
+
+
+class NodeResourceTopologyMatch(FilterPlugin, ScorePlugin, BindingAnnotationsPlugin):
+    name = "NodeResourceTopologyMatch"
+    args_type = TopologyArgs
+    idle_at = ("preFilter", "preScore", "reserve", "postBind")
+
+    def __init__(self, args: TopologyArgs, handle: Handle) -> None:
+        super().__init__(args, handle)
+        self._args = args
+        self._nodes = handle.ledger.nodes
+        self._tracker = handle.shared(Tracker)
+        self._tracker.configure(args)
+
+    def events_to_register(self) -> Sequence[Registration[Any]]:
+        return (
+            Registration(NODE_RESOURCE_TOPOLOGY, Action.ADD | Action.UPDATE, self._report_helps, _is_news),
+            Registration(
+                POD,
+                Action.DELETE,
+                hint=lambda pod, event: self._may_fit(pod, event.object.node_name),
+                when=lambda event: needs_of(event.object.shape) is not None,
+            ),
+            Registration(
+                NODE,
+                Action.ADD | Action.UPDATE_NODE_ALLOCATABLE,
+                hint=lambda pod, event: self._may_fit(pod, event.object.name, evicting=event.old is None),
+            ),
+        )
+
+    def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
+        if (needs := needs_of(pod.shape)) is None:
+            return ()
+        if rows.stop - rows.start == 1:
+            info = self._nodes.by_row[rows.start]
+            refusal = self._filter_node(needs, info.name) if info else None
+            return (refusal,) if refusal else ()
+        survey = Survey(self._tracker, self._nodes, needs, rows)
+        state.put(survey)
+        return self._refusals(survey)
+
+    def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
+        if (needs := needs_of(pod.shape)) is None:
+            return None
+        survey = state.get(Survey)
+        if survey is None or survey.rows != self._nodes.rows:
+            survey = Survey(self._tracker, self._nodes, needs, self._nodes.rows)
+        return survey.scores(self._args.scoring_strategy)
+
+    def binding_annotations(self, pod: Pod, node: str) -> Mapping[str, str]:
+        book = self._tracker.book(node)
+        claim = book.claims.get(pod.uid) if book else None
+        if book and book.report and claim and claim.placement and claim.placement.held:
+            return {ZONES_ANNOTATION: write_placement(pod, claim.placement, book.report.layout)}
+        return {ZONES_ANNOTATION: ""} if ZONES_ANNOTATION in pod.annotations else {}
+
+    def summary(self, node: str) -> NodeSummary | None:
+        """A node's zones as the next pod would find them. None if it has no report."""
+        book = self._tracker.book(node)
+        return summarize(book, self.handle.now(), self._tracker.delay) if book else None
+
+    # One node.
+
+    def _filter_node(self, needs: Needs, node: str) -> Refusal | None:
+        book = self._tracker.book(node)
+        report = book.report if book else None
+        if reason := self._closed(needs, node):
+            return Refusal(np.ones(1, np.bool_), reason, unresolvable=True)
+        if not book or not report or isinstance(verdict := book.outlook(report).judge(needs), Placement):
+            return None
+        return Refusal(
+            np.ones(1, np.bool_),
+            lambda _: f"node(s) {describe(verdict)}",
+            unresolvable=is_hopeless(report.layout, needs),
+            resources=short_resources(verdict),
+        )
+
+    def _closed(self, needs: Needs, node: str) -> str | None:
+        """Why the node refuses the pod, whatever its zones hold."""
+        book = self._tracker.book(node)
+        if book and book.fault:
+            return _unreadable(book.fault)
+        listed = book.report.available if book and book.report else None
+        if listed is None and self._args.unreported_nodes == "Refuse":
+            return _UNREPORTED
+        for resource in self._required(needs):
+            if resource not in (listed or ()):
+                return _unlisted(resource)
+        if CPU in (listed or ()) and (reason := self._splits_a_core(needs)):
+            return reason
+        return _GUARDED if node in self._tracker.guard.closed_to(needs) else None
+
+    def _required(self, needs: Needs) -> list[str]:
+        return [resource for resource in self._args.required_resources if resource in needs.peak]
+
+    def _splits_a_core(self, needs: Needs) -> str | None:
+        threads = self._args.full_pcpus_only_threads_per_core
+        for step in needs.steps if threads > 1 else ():
+            if step.amounts.get(CPU, 0) % threads:
+                asked = f"container {step.name} asks for {step.amounts[CPU]} cpu"
+                return f"node(s) give only whole cores of {threads} threads, and {asked}"
+        return None
+
+    # All nodes.
+
+    def _refusals(self, survey: Survey) -> list[Refusal]:
+        needs, rows, columns = survey.needs, survey.rows, survey.columns
+        closed: list[Refusal] = []
+
+        def close(mask: Mask | list[int], reason: Any) -> None:
+            refused = np.zeros(len(survey.refused), np.bool_)
+            refused[mask] = True
+            for earlier in closed:
+                refused &= ~earlier.mask
+            closed.append(Refusal(refused, reason, unresolvable=True))
+
+        if survey.unreadable:
+            close(survey.unreadable, partial(self._explain, needs))
+        if self._args.unreported_nodes == "Refuse":
+            close(~columns.reported.values[rows], _UNREPORTED)
+        for resource in self._required(needs):
+            close(~columns.lists(resource, rows), _unlisted(resource))
+        if reason := self._splits_a_core(needs):
+            close(columns.lists(CPU, rows), reason)
+        if guarded := self._tracker.guard.closed_to(needs):
+            close(survey.indexes_of(guarded), _GUARDED)
+        if not survey.refused.any():
+            return closed
+        explain = partial(self._explain, needs)
+        if (too_small := survey.refused & columns.too_small(needs, rows)).any():
+            close(too_small, explain)
+        full = survey.refused.copy()
+        for refusal in closed:
+            full &= ~refusal.mask
+        return [*closed, Refusal(full, explain, resources=tuple(needs.peak))]
+
+    def _explain(self, needs: Needs, rows: NDArray[np.intp]) -> str:
+        """The refusal of the node that comes nearest stands for them all."""
+        row = int(rows[self._tracker.columns().nearness(needs, rows).argmax()])
+        node = self._nodes.at(row).name
+        if (refusal := self._filter_node(needs, node)) is None:
+            return "node(s) cannot align the pod"
+        reason = refusal.reason if isinstance(refusal.reason, str) else refusal.reason(rows)
+        return reason if len(rows) == 1 else f"{reason} (on {node}, for one)"
+
+    # Hints.
+
+    def _report_helps(self, pod: Pod, event: ClusterEvent[Topology]) -> bool:
+
+        return self._may_fit(pod, event.object.name, evicting=True)
+
+    def _may_fit(self, pod: Pod, node: str, *, evicting: bool = False) -> bool:
+        """With `evicting`, also if it could fit once pods of lower priority had gone."""
+        needs, book = needs_of(pod.shape), self._tracker.book(node)
+        if needs is None or (book and pod.uid in book.nominees):
+            return True
+        if (refusal := self._filter_node(needs, node)) is None:
+            return True
+        if not (evicting and book and pod.may_preempt) or refusal.unresolvable:
+            return False
+        return any(claim.pod.priority < pod.priority for claim in book.claims.values())
+
+
+def _is_news(event: ClusterEvent[Topology]) -> bool:
+    """Not a mere change of metadata. When a charge ends, the event has the same object on both sides."""
+    old, new = event.old, event.new
+    return old is new or old is None or new is None or (old.report, old.fault) != (new.report, new.fault)

@@ -1,0 +1,89 @@
+"""One pod's verdicts on a range of nodes: from the columns, and from the books where those do not decide."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from common.accounting.nodes import NodeTable
+from common.framework.status import Scores
+from noderesourcetopology.args import ScoringStrategy
+from noderesourcetopology.books import NodeBook
+from noderesourcetopology.columns import UNLISTED
+from noderesourcetopology.machine import Machine, Placement
+from noderesourcetopology.masks import cost, lowest_cost, total
+from noderesourcetopology.needs import Needs
+from noderesourcetopology.scoring import Shares, allocation_scores, width_scores
+from noderesourcetopology.tracker import Tracker
+
+
+class Survey:
+    def __init__(self, tracker: Tracker, nodes: NodeTable, needs: Needs, rows: slice) -> None:
+        self.needs, self.rows = needs, rows
+        self.columns = tracker.columns()
+        self._tracker, self._nodes = tracker, nodes
+        self._fit = fit = self.columns.fit(needs, rows)
+        self.refused = fit.refused
+        self.unreadable: list[int] = []
+        self._placed: dict[int, tuple[Machine, Placement]] = {}
+        for index in self.indexes_of(tracker.supposed):
+            fit.admitted[index] = fit.refused[index] = False
+        if not fit.admitted.all():
+            for index in np.flatnonzero(fit.undecided).tolist():
+                self._judge(index)
+
+    def indexes_of(self, names: Iterable[str]) -> list[int]:
+        rows = (info.row for name in names if (info := self._nodes.by_name.get(name)))
+        return [row - self.rows.start for row in rows if self.rows.start <= row < self.rows.stop]
+
+    def _book(self, index: int) -> NodeBook | None:
+        info = self._nodes.by_row[self.rows.start + index]
+        return self._tracker.book(info.name) if info else None
+
+    def _judge(self, index: int) -> None:
+        book = self._book(index)
+        if book and book.report:
+            outlook = book.outlook(book.report)
+            if isinstance(verdict := outlook.judge(self.needs), Placement):
+                self._placed[index] = outlook.machines[0], verdict
+            else:
+                self.refused[index] = True
+        elif book and book.fault:
+            self.unreadable.append(index)
+
+    def scores(self, strategy: ScoringStrategy) -> Scores | None:
+        if not self._fit.held:
+            return None
+        if strategy.type == "LeastNUMANodes":
+            return self._width_scores()
+        return allocation_scores(strategy, self._shares())
+
+    def _shares(self) -> Shares:
+        held, zones = self._fit.held, self._fit.zones.astype(np.float64)
+        size = (len(held), len(self.refused))
+        shares = Shares(list(held), np.empty(size), np.empty(size))
+        for line, (resource, amount) in enumerate(held.items()):
+            shares.taken[line] = amount
+            np.einsum("zn,zn->n", zones, self.columns.free(resource, self.rows), out=shares.free[line])
+        if len(self.needs.steps) > 1 or not self.needs.kept:
+            shares.free[:, ~self._fit.zones.any(axis=0)] = UNLISTED
+        for index, (machine, placement) in self._placed.items():
+            mask, taken = placement.zones, placement.held
+            shares.taken[:, index] = [sum(taken.get(resource, ())) for resource in held]
+            shares.free[:, index] = [total(machine.free[r], mask) if r in taken else UNLISTED for r in held]
+        return shares
+
+    def _width_scores(self) -> Scores:
+        aligned = np.logical_or.reduce(
+            [self.columns.lists(resource, self.rows) for resource in self._fit.held]
+        )
+        width = self._fit.zones.sum(axis=0) * aligned
+        closest = np.ones(len(width), np.bool_)
+        # One zone, or all of them, is as close as can be. Anything between depends on the costs.
+        between = self._fit.admitted & (width > 1) & (width < self.columns.zone_count.values[self.rows])
+        for index in np.flatnonzero(between).tolist():
+            self._judge(index)
+        for index, (machine, placement) in self._placed.items():
+            costs, mask = machine.layout.costs, placement.zones
+            width[index] = mask.bit_count()
+            closest[index] = not mask or cost(costs, mask) <= lowest_cost(costs, mask.bit_count())
+        return width_scores(width, closest, self.columns.max_numa_nodes.values[self.rows])
