@@ -15,6 +15,10 @@ from berth.plugins.pod_topology_spread import PodTopologySpread
 from berth.plugins.priority_sort import PrioritySort
 from berth.plugins.scheduling_gates import SchedulingGates
 from berth.plugins.taint_toleration import TaintToleration
+from berth.plugins.volumes.node_volume_limits import NodeVolumeLimits
+from berth.plugins.volumes.volume_binding import VolumeBinding
+from berth.plugins.volumes.volume_restrictions import VolumeRestrictions
+from berth.plugins.volumes.volume_zone import VolumeZone
 from common.framework.plugin import Plugin
 
 DEFAULT_PLUGINS: tuple[tuple[type[Plugin], int], ...] = (
@@ -26,6 +30,10 @@ DEFAULT_PLUGINS: tuple[tuple[type[Plugin], int], ...] = (
     (NodeAffinity, 2),
     (NodePorts, 1),
     (NodeResourcesFit, 1),
+    (VolumeRestrictions, 1),
+    (NodeVolumeLimits, 1),
+    (VolumeBinding, 1),
+    (VolumeZone, 1),
     (PodTopologySpread, 2),
     (InterPodAffinity, 2),
     (DynamicResources, 1),

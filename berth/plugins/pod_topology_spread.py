@@ -133,7 +133,7 @@ class PodTopologySpread(FilterPlugin, ScorePlugin):
         crowding = self._crowding(rules[0], topologies[0], ranked)
         for rule, topology in zip(rules[1:], topologies[1:], strict=True):
             crowding += self._crowding(rule, topology, ranked)
-        among = crowding[ranked]
+        among = np.rint(crowding, out=crowding)[ranked]
         if not len(among):
             return None
         lowest, highest = among.min(), among.max()

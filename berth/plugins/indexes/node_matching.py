@@ -84,7 +84,7 @@ class NodeMatcher:
             case _:
                 return label.where(requirement.accepts, rows)
         if requirement.operator in ("NotIn", "DoesNotExist"):
-            mask = ~mask
+            np.logical_not(mask, out=mask)
         return mask
 
     def _field(self, field: Requirement) -> Mask:
