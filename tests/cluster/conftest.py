@@ -4,6 +4,7 @@ import pytest
 
 from berth.sandbox.control_plane import ControlPlane
 from tests.cluster.cluster import Cluster
+from tests.cluster.proxy import Proxy
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +24,9 @@ def cluster(_client):
     for process in _client.processes:  # pytest shows this if the test failed
         print(f"--- {' '.join(process.argv)}\n{process.output()[-8000:]}")
     _client.clear()
+
+
+@pytest.fixture
+def proxy(plane):
+    with Proxy(plane) as proxy:
+        yield proxy
