@@ -1,19 +1,20 @@
 """NodeResourcesFit: a node must have room for the pod, and is scored by how full it would be."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
+from berth.plugins.indexes.node_matching import placement_of
 from berth.plugins.indexes.utilization import DEFAULT_RESOURCES, ResourceSpec, Utilization, is_scored
+from berth.plugins.room import Room, size_classes
 from common.accounting.columns import Mask
 from common.accounting.holding import NodeInfo
-from common.accounting.ledger import Ledger
 from common.framework.args import Args
-from common.framework.events import Action, ClusterEvent, Need, Registration
+from common.framework.events import Action, Need, Registration
 from common.framework.handle import Handle
 from common.framework.plugin import FilterPlugin, ScorePlugin
 from common.framework.status import MAX_SCORE, CycleState, Refusal, Scores
@@ -66,34 +67,6 @@ class NodeResourcesFitArgs(Args):
         return groups
 
 
-def _node_of(ledger: Ledger, event: ClusterEvent[Any]) -> NodeInfo | None:
-    return ledger.nodes.by_name.get(event.object.node_name if event.kind is POD else event.object.name)
-
-
-@dataclass(frozen=True)
-class _Room(Need):
-    """Its topic is the size class of one scarce amount, so a small gap is not offered to large pods."""
-
-    ledger: Ledger
-    request: tuple[tuple[str, int], ...]
-    topic: tuple[str, int]
-
-    @property
-    def topics(self) -> Iterable[Hashable]:
-        return (self.topic,)
-
-    def met(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
-        return _has_room(_node_of(self.ledger, event), pod, self.request)
-
-
-def _has_room(info: NodeInfo | None, pod: Pod, request: Iterable[tuple[str, int]]) -> bool:
-    if info is None:
-        return False
-    nomination = info.holdings.get(pod.uid)
-    own = nomination.pod.request.on_node if nomination else {}
-    return all(amount <= info.free(name) + own.get(name, 0) for name, amount in request)
-
-
 def _shortage(mask: Mask, resource: str, unresolvable: bool, need: Need | None) -> Refusal:
     reason = "Too many pods" if resource == PODS else f"Insufficient {resource}"
     return Refusal(mask, reason, unresolvable, (resource,), need)
@@ -106,7 +79,7 @@ class NodeResourcesFit(FilterPlugin, ScorePlugin):
 
     def __init__(self, args: NodeResourcesFitArgs, handle: Handle) -> None:
         super().__init__(args, handle)
-        self._ledger, self._nodes = handle.ledger, handle.ledger.nodes
+        self._nodes = handle.ledger.nodes
         self._ignored = frozenset(args.ignored_resources)
         self._ignored_groups = frozenset(args.ignored_resource_groups)
         strategy = args.scoring_strategy
@@ -117,16 +90,18 @@ class NodeResourcesFit(FilterPlugin, ScorePlugin):
         self._utilization = handle.shared(Utilization)
 
     def events_to_register(self) -> Sequence[Registration[Any]]:
-        hint, topics = self._fits_on_node, self._size_classes
+        # Every refusal has a Need, which serves as the hint.
+        topics = partial(size_classes, self.handle)
+        node_changes = Action.UPDATE_NODE_ALLOCATABLE | Action.UPDATE_NODE_LABEL | Action.UPDATE_NODE_TAINT
         return [
-            Registration(POD, Action.DELETE | Action.UPDATE_POD_SCALE_DOWN, hint, topics=topics),
-            Registration(NODE, Action.ADD | Action.UPDATE_NODE_ALLOCATABLE, hint, topics=topics),
+            Registration(POD, Action.DELETE | Action.UPDATE_POD_SCALE_DOWN, topics=topics),
+            Registration(NODE, Action.ADD | node_changes, topics=topics),
         ]
 
     def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
         request = self._checked(pod)
         if rows.stop - rows.start == 1 and (info := self._nodes.by_row[rows.start]):
-            return self._filter_one(request, info)
+            return self._filter_one(pod, request, info)
         nodes, shortages = self._nodes, []
         for name, amount in request.items():
             short = nodes.allocatable(name, rows) - nodes.requested(name, rows) < amount
@@ -134,7 +109,7 @@ class NodeResourcesFit(FilterPlugin, ScorePlugin):
                 shortages.append((count, name, short))
         if not shortages:
             return ()
-        need, refusals = self._need(request, max(shortages)[1]), []
+        need, refusals = self._need(pod, request, max(shortages)[1]), []
         for count, name, short in shortages:
             too_small = nodes.allocatable(name, rows) < request[name]
             if hopeless := np.count_nonzero(too_small):
@@ -171,15 +146,16 @@ class NodeResourcesFit(FilterPlugin, ScorePlugin):
                     counted = value > 0  # kube-scheduler leaves a resource that scores 0 out of the mean
                 yield weight, value, counted
 
-    def _filter_one(self, request: Resources, info: NodeInfo) -> Sequence[Refusal]:
+    def _filter_one(self, pod: Pod, request: Resources, info: NodeInfo) -> Sequence[Refusal]:
         short = [name for name, amount in request.items() if amount > info.free(name)]
         if not short:
             return ()
-        need = self._need(request, short[0])
+        need = self._need(pod, request, short[0])
         return [_shortage(_ONE_ROW, n, request[n] > info.allocatable.get(n, 0), need) for n in short]
 
-    def _need(self, request: Resources, scarce: str) -> _Room:
-        return _Room(self._ledger, tuple(request.items()), (scarce, request[scarce].bit_length()))
+    def _need(self, pod: Pod, request: Resources, scarce: str) -> Room:
+        topic, shape = (scarce, request[scarce].bit_length()), pod.shape
+        return Room(self.handle, tuple(request.items()), topic, placement_of(shape), shape.tolerations)
 
     def _checked(self, pod: Pod) -> Resources:
         request = pod.request.on_node
@@ -191,16 +167,3 @@ class NodeResourcesFit(FilterPlugin, ScorePlugin):
         group, slash, _ = resource.partition("/")
         extended = bool(slash) and "kubernetes.io/" not in resource
         return extended and (resource in self._ignored or group in self._ignored_groups)
-
-    def _fits_on_node(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
-        return _has_room(_node_of(self._ledger, event), pod, self._checked(pod).items())
-
-    def _size_classes(self, event: ClusterEvent[Any]) -> list[Hashable]:
-        """The topics of the needs that the event's node might meet."""
-        info = _node_of(self._ledger, event)
-        if info is None:
-            return []
-        # A nominated pod is charged for the very room that it waits for.
-        nominees = any(holding.nominated for holding in info.holdings.values())
-        room = info.allocatable if nominees else {name: max(info.free(name), 0) for name in info.allocatable}
-        return [(name, bits + 1) for name, amount in room.items() for bits in range(amount.bit_length())]
