@@ -2,8 +2,7 @@
 
 A report is a photograph of unknown age. A fingerprint says exactly which pods are in it. Without
 one, a pod is in it once the pod has run for `delay` seconds, and a pod that left is out of it
-`delay` seconds later. Until then the figures are the only evidence: an amount that fell by what a
-new pod takes, or that rose by what an old one held. Each doubt is settled toward less room.
+`delay` seconds later. Until then the figures are the only evidence.
 
 Events only note what happened. `settle` draws the conclusions when they are needed, so at start-up
 reports and pods may come in any order.
@@ -15,9 +14,10 @@ from math import inf
 from common.accounting.holding import Holding
 from common.objects.pod import Pod
 from common.objects.resources import add
-from crds.noderesourcetopology import Layout, Report
+from crds.noderesourcetopology import Amounts, Layout, Report
 from noderesourcetopology.annotation import is_possible, read_placement
-from noderesourcetopology.claims import Claim, Departure, Standing
+from noderesourcetopology.claims import Claim, Departure, Standing, credited
+from noderesourcetopology.figures import retrace, shifted, weigh
 from noderesourcetopology.fingerprint import digest, find_pods
 from noderesourcetopology.kubelet import Rejection
 from noderesourcetopology.machine import plus
@@ -73,9 +73,7 @@ class NodeBook:
         self._match_due |= rematch
         if (needs := needs_of(pod.shape)) is None:
             return rematch
-        claim = self.claims[uid] = Claim(
-            pod, needs, terminating=holding.terminating, departing=holding.departing
-        )
+        claim = self.claims[uid] = Claim(pod, needs, holding.terminating, holding.departing)
         claim.exposed = holding.terminating
         if pod.start_time is not None or pod.phase == "Running":
             claim.started = min(pod.started, now)
@@ -118,7 +116,7 @@ class NodeBook:
         if not self._match_due:
             self._unmatched_since = None
         if old and report and old.layout is report.layout:
-            self._weigh(old, report)
+            self._compare(old, report)
         else:
             self._start_afresh(report)
         for claim in self.claims.values():
@@ -135,36 +133,19 @@ class NodeBook:
                     claim.placement = None
         self._layout = report.layout if report else self._layout
 
-    def _weigh(self, old: Report, new: Report) -> None:
-        """Read what the change in the figures says of the pods that came and went."""
-        change = plus(new.available, old.available, -1)
-        surplus = {resource: sum(amounts) for resource, amounts in change.items()}
-        for claim in self.claims.values():
-            if claim.standing is Standing.PENDING and claim.started is not None:
-                add(surplus, claim.needs.kept)
-        for claim in self._credited():
-            if any(max(change[resource]) > 0 for resource in listed(claim.needs.kept, change)):
-                claim.standing = Standing.RELEASED
-                claim.explains(surplus)
-        if any(claim.terminating and claim.exposed for claim in self.claims.values()):
-            add(surplus, self._surplus)
-        self._surplus = {resource: n for resource, n in surplus.items() if n > 0 and resource in change}
+    def _compare(self, old: Report, new: Report) -> None:
+        claims, earlier = self.claims.values(), self._surplus
+        if retrace(self._present(old), new.available, claims, self._departures):
+            self._surplus = {}
+        else:
+            self._surplus = weigh(plus(new.available, old.available, -1), claims, self._departures)
+        if any(claim.terminating and claim.exposed for claim in claims):
+            add(self._surplus, earlier)
 
-        for claim in self.claims.values():
-            if claim.standing is Standing.GLIMPSED:
-                claim.standing = Standing.PENDING
-                change = plus(change, claim.placement.visible, -1) if claim.placement else change
-        for claim in self.claims.values():
-            if claim.standing is Standing.PENDING and claim.started is not None and claim.placement:
-                visible = claim.placement.visible
-                rest = plus(change, visible)
-                if all(
-                    a <= 0
-                    for r in listed(visible, rest)
-                    for a, b in zip(rest[r], visible[r], strict=True)
-                    if b
-                ):
-                    claim.standing, change = Standing.GLIMPSED, rest
+    def _present(self, report: Report) -> Amounts | None:
+        """What a report taken now would say."""
+        pending = [claim for claim in self.claims.values() if claim.pending]
+        return shifted(report.available, pending, credited(self._departures))
 
     # Conclusions.
 
@@ -173,17 +154,38 @@ class NodeBook:
         self._outlook = None
         if (report := self.report) is None:
             return False
-        pending = [
-            claim for claim in self.claims.values() if claim.standing is Standing.PENDING and claim.judged
-        ]
-        self._departures = [gone for gone in self._departures if now < self._kept_until(gone, delay)]
+        charged = [claim for claim in self.claims.values() if claim.pending and claim.judged]
+        unjudged = [claim for claim in self.claims.values() if not claim.judged]
+        for claim in unjudged:
+            if claim.placement is None and claim.pod.node_name:
+                claim.placement = read_placement(claim.pod, claim.needs, report.layout)
         if self._match_due:
-            self._match(report, now, delay)
+            self._match(report, now - delay)
+        overdue = now >= self.deadline(delay)
+        if not self._matched and (overdue or not all(claim.late for claim in unjudged)):
+            self._retrace(report, overdue=overdue)
+        if overdue:
+            self._let_time_decide(now, delay)
+        for claim in unjudged:
+            if claim.pending:
+                self._judge(report, claim)
+            claim.judged = True
+        return not all(claim.pending for claim in charged)
+
+    def _retrace(self, report: Report, *, overdue: bool) -> None:
+        claims, available = self.claims.values(), report.available
+        # After a restart there is no earlier report, but the known pods may account for all that is in use.
+        if retrace(shifted(report.layout.allocatable, claims), available, claims, self._departures):
+            return
+        # Changes that cancel out leave a report as it was, and make no event.
+        if overdue:
+            retrace(self._present(report), available, claims, self._departures)
+
+    def _let_time_decide(self, now: float, delay: float) -> None:
         for claim in self.claims.values():
             if now >= self._included_at(claim, delay):
                 self._include_by_time(claim)
-        self._judge(report, [claim for claim in self.claims.values() if not claim.judged])
-        return any(claim.standing is not Standing.PENDING for claim in pending)
+        self._departures = [gone for gone in self._departures if now < self._kept_until(gone, delay)]
 
     def deadline(self, delay: float) -> float:
         """When time alone will next change something."""
@@ -206,26 +208,26 @@ class NodeBook:
         return bool(needs and self.report and listed(needs.kept, self.report.available))
 
     def _include_by_time(self, claim: Claim) -> None:
-        if claim.standing is Standing.PENDING and claim.judged and self._is_visible(claim.needs):
+        if claim.pending and claim.judged and self._is_visible(claim.needs):
             # No figure fell, so if the report counts this pod, it has taken the place of others.
-            credited = self._credited()
-            for other in credited:
+            replaced = credited(self._departures)
+            for other in replaced:
                 other.standing = Standing.RELEASED
-            if claim.started is not None and claim.started >= self._received and not credited:
+            if claim.started is not None and claim.started >= self._received and not replaced:
                 add(self._surplus, claim.needs.kept)
                 self._unreflected = True
                 for other in self.claims.values():
                     other.exposed |= other.terminating
-        claim.standing = Standing.INCLUDED
+        claim.include()
 
-    def _match(self, report: Report, now: float, delay: float) -> None:
+    def _match(self, report: Report, lately: float) -> None:
         self._match_due = False
         methods = {"all": (False,), "with-exclusive-resources": (True,)}
         for exclusive_only in methods.get(report.fingerprint_method, (False, True)):
-            if (seen := self._find_pods(report, now - delay, exclusive_only=exclusive_only)) is not None:
+            if (seen := self._find_pods(report, lately, exclusive_only=exclusive_only)) is not None:
                 self._believe(seen)
                 return
-        self._unmatched_since = self._unmatched_since or now
+        self._unmatched_since = self._unmatched_since or self._received
 
     def _find_pods(self, report: Report, lately: float, *, exclusive_only: bool) -> set[int] | None:
         def eligible(pods: Iterable[Pod]) -> list[Pod]:
@@ -253,7 +255,7 @@ class NodeBook:
             if claim.namesake or not self._is_visible(claim.needs):
                 continue
             if _digest(claim.pod) in seen:
-                claim.standing = Standing.INCLUDED
+                claim.include()
             elif claim.terminating and claim.standing in (Standing.INCLUDED, Standing.RELEASED):
                 claim.standing = Standing.RELEASED
             else:
@@ -268,20 +270,11 @@ class NodeBook:
                 gone.claim.standing = Standing.INCLUDED if counted else Standing.RELEASED
             names_in_use.add(gone.digest)
 
-    def _judge(self, report: Report, claims: list[Claim]) -> None:
-        """Find the zones of claims that are new, or new to this report."""
-        for claim in claims:
-            if claim.placement is None and claim.pod.node_name:
-                claim.placement = read_placement(claim.pod, claim.needs, report.layout)
-        for claim in claims:
-            if claim.standing is Standing.PENDING:
-                self._judge_pending(report, claim)
-            claim.judged = True
-
-    def _judge_pending(self, report: Report, claim: Claim) -> None:
+    def _judge(self, report: Report, claim: Claim) -> None:
+        """Find the zones of a pending claim that is new, or new to this report."""
         may_be_counted = not self._matched and not claim.late
         if may_be_counted:
-            machines = possible_machines(report, (), self._credited())
+            machines = possible_machines(report, (), credited(self._departures))
             if all(isinstance(admit(machine, claim.needs), Rejection) for machine in machines):
                 claim.standing = Standing.GLIMPSED  # or else the kubelet will reject it
                 return
@@ -290,12 +283,9 @@ class NodeBook:
             earlier = [
                 other for other in self.claims.values() if other.judged or other.placement or other.counted
             ]
-            claim.placement = Outlook(possible_machines(report, earlier, self._credited())).predict(
+            claim.placement = Outlook(possible_machines(report, earlier, credited(self._departures))).predict(
                 claim.needs
             )
-
-    def _credited(self) -> list[Claim]:
-        return [gone.claim for gone in self._departures if gone.claim and gone.claim.counted]
 
     # Questions, for settled books.
 
@@ -308,7 +298,7 @@ class NodeBook:
 
     def _look(self, report: Report, lifted: Set[str]) -> Outlook:
         def without(uids: Set[str]) -> tuple[list[Claim], list[Claim]]:
-            present, gone, surplus = [], self._credited(), dict(self._surplus)
+            present, gone, surplus = [], credited(self._departures), dict(self._surplus)
             for uid, claim in self.claims.items():
                 if uid not in uids:
                     present.append(claim)
@@ -329,8 +319,6 @@ class NodeBook:
         if self._unreflected or now >= (self._unmatched_since or inf) + delay:
             return True
         return self._matched and any(
-            claim.standing is Standing.PENDING
-            and now >= (claim.started or inf) + delay
-            and not claim.terminating
+            claim.pending and now >= (claim.started or inf) + delay and not claim.terminating
             for claim in self.claims.values()
         )

@@ -1,12 +1,15 @@
 """One pod's claim on a node's zones, and how it stands with the node's report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import count
 
 from common.objects.pod import Pod
-from common.objects.resources import Resources, add
+from common.objects.resources import add
 from noderesourcetopology.machine import Placement
 from noderesourcetopology.needs import Needs
+
+_next_in_order = count(1).__next__
 
 
 class Standing(Enum):
@@ -20,11 +23,13 @@ class Standing(Enum):
 class Claim:
     pod: Pod
     needs: Needs
+    terminating: bool
+    departing: bool
     started: float | None = None
     placement: Placement | None = None  # as admitted; None while its zones are unknown
     standing: Standing = Standing.PENDING
-    terminating: bool = False
-    departing: bool = False
+    # Its place among arrivals and departures. 0 once no report can predate it any more.
+    order: int = field(default_factory=_next_in_order)
     # It has been compared with the present report.
     judged: bool = False
     # It came after the present report, which therefore cannot count it.
@@ -33,6 +38,10 @@ class Claim:
     exposed: bool = False
     # It took the name of a pod that had just gone, so no fingerprint can tell the two apart.
     namesake: bool = False
+
+    @property
+    def pending(self) -> bool:
+        return self.standing is Standing.PENDING
 
     @property
     def counted(self) -> bool:
@@ -44,11 +53,12 @@ class Claim:
             return self.placement.once_running()
         return self.placement
 
+    def include(self) -> None:
+        self.standing, self.order = Standing.INCLUDED, 0
+
     def explains(self, surplus: dict[str, int]) -> bool:
-        """Whether this pod's end would account for some of what a report has given back. If so, deduct it."""
-        share: Resources = {
-            r: min(n, surplus[r]) for r, n in self.needs.kept.items() if surplus.get(r, 0) > 0
-        }
+        """Whether this pod's end would account for some of what reports have given back. If so, deduct it."""
+        share = {r: min(n, surplus[r]) for r, n in self.needs.kept.items() if surplus.get(r, 0) > 0}
         if not any(amount == self.needs.kept[resource] for resource, amount in share.items()):
             return False
         add(surplus, share, -1)
@@ -63,3 +73,8 @@ class Departure:
     digest: int
     time: float
     claim: Claim | None
+    order: int = field(default_factory=_next_in_order)
+
+
+def credited(departures: list[Departure]) -> list[Claim]:
+    return [gone.claim for gone in departures if gone.claim and gone.claim.counted]

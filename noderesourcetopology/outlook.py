@@ -15,7 +15,7 @@ from functools import lru_cache
 
 from crds.noderesourcetopology import Amounts, Layout, Policy, Report
 from noderesourcetopology import kubelet
-from noderesourcetopology.claims import Claim, Standing
+from noderesourcetopology.claims import Claim
 from noderesourcetopology.kubelet import Rejection
 from noderesourcetopology.machine import Machine, Placement, plus, within
 from noderesourcetopology.needs import Needs
@@ -75,7 +75,7 @@ def possible_machines(report: Report, present: Sequence[Claim], gone: Sequence[C
     else:
         machines = [Machine.of(report.layout, report.available)]
     for claim in present:
-        if claim.standing is Standing.PENDING:
+        if claim.pending:
             machines = [charged(machine, claim) for machine in machines]
     return machines
 

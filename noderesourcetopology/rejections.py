@@ -24,7 +24,7 @@ class RejectionGuard:
         self.seconds = 0.0
         self._handle = handle
         self._reopened = reopened
-        self._timers: dict[str, dict[Needs, Timer]] = {}  # by node
+        self._timers: dict[str, dict[Needs, tuple[Timer, bool]]] = {}  # by node; with `witnessed`
         self._nodes: dict[Needs, set[str]] = {}
         self._count = Counter(
             "berth_numa_kubelet_rejections",
@@ -48,13 +48,15 @@ class RejectionGuard:
         until = (now if witnessed else min(pod.started, now)) + self.seconds
         if until > now and needs not in self._timers.get(node, ()):
             timer = self._handle.call_at(until, lambda: self._expire(node, needs))
-            self._timers.setdefault(node, {})[needs] = timer
+            self._timers.setdefault(node, {})[needs] = timer, witnessed
             self._nodes.setdefault(needs, set()).add(node)
 
-    def reopen(self, node: str) -> None:
-        for needs, timer in list(self._timers.get(node, {}).items()):
-            timer.cancel()
-            self._lift(node, needs)
+    def reopen(self, node: str, *, first_report: bool) -> None:
+        """The node's report has changed. At start-up, though, the first may be older than the rejection."""
+        for needs, (timer, witnessed) in list(self._timers.get(node, {}).items()):
+            if witnessed or not first_report:
+                timer.cancel()
+                self._lift(node, needs)
 
     def _expire(self, node: str, needs: Needs) -> None:
         self._lift(node, needs)

@@ -145,8 +145,7 @@ class Tracker:
                 self._zone_counts[len(book.report.layout.ids)] -= 1
             if report:
                 self._zone_counts[len(report.layout.ids)] += 1
-            if old:  # a first report may be only the first that this process has seen
-                self.guard.reopen(book.name)
+            self.guard.reopen(book.name, first_report=old is None)
             book.receive(report, fault, self._handle.now())
             self._touch(book.name)
             self._flush_soon()
@@ -205,7 +204,7 @@ class Tracker:
     def _on_time(self, name: str) -> None:
         del self._timers[name]
         self._touch(name)
-        self._flush_soon(eased=name)
+        self._flush_soon()
 
     def _flush_soon(self, eased: str | None = None) -> None:
         if eased:
