@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from berth.plugins.indexes.affinity_terms import NO_TERMS, AffinityTerms, Term, terms_of
+from berth.plugins.indexes.affinity_terms import AffinityTerms, Term, terms_of
 from berth.plugins.indexes.pod_selectors import MatchingPods
 from berth.plugins.indexes.tallies import Domains, Tally, TopologySpec
 from common.accounting.columns import Mask
@@ -57,12 +57,13 @@ class InterPodAffinity(FilterPlugin, ScorePlugin):
 
     def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
         terms = terms_of(pod)
-        if terms is NO_TERMS and not self._terms.held.by_key:
+        barring = self._terms.barring(pod)
+        if not (terms.affinity or terms.anti_affinity or barring):
             return ()
         verdicts = (
             (self._too_far(pod, terms.affinity, rows) if terms.affinity else None, _AFFINITY),
             (self._too_near(self._targets(terms.anti_affinity), rows), _ANTI_AFFINITY),
-            (self._too_near(self._terms.barring(pod), rows), _EXISTING),
+            (self._too_near(barring, rows), _EXISTING),
         )
         refusals: list[Refusal] = []
         for mask, reason in verdicts:
@@ -75,12 +76,11 @@ class InterPodAffinity(FilterPlugin, ScorePlugin):
 
     def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
         preferred = terms_of(pod).preferred
-        if not preferred and (
-            self._args.ignore_preferred_terms_of_existing_pods or not self._terms.held.by_key
-        ):
+        swaying = self._terms.swaying(pod)
+        if not preferred and (not swaying or self._args.ignore_preferred_terms_of_existing_pods):
             return None
         by_key: dict[str, Scores] = {}
-        for term, tally in (*self._targets(preferred), *self._terms.swaying(pod)):
+        for term, tally in (*self._targets(preferred), *swaying):
             topology = self._domains.topologies[TopologySpec(term.topology_key)]
             weight = self._args.hard_pod_affinity_weight if term.required else term.weight
             counts = self._domains.settled if weight > 0 else self._domains.counts

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from berth.plugins.hints import when_node_opens
-from berth.plugins.indexes.arrays import mask_of, refuse
+from berth.plugins.indexes.arrays import refuse
+from berth.plugins.indexes.node_matching import NodeMatcher
 from common.framework.events import Action, Registration
 from common.framework.plugin import FilterPlugin
 from common.framework.status import CycleState, Refusal
@@ -20,7 +21,5 @@ class NodeName(FilterPlugin):
     def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
         if not pod.node_name:
             return ()
-        nodes = self.handle.ledger.nodes
-        info = nodes.by_name.get(pod.node_name)
-        named = mask_of(nodes, [info.row] if info else [])
+        named = self.handle.shared(NodeMatcher).named(pod.node_name)
         return refuse(~named[rows], "node(s) didn't match the requested node name", unresolvable=True)

@@ -41,9 +41,7 @@ class Room(Need):
         info = _node_of(self.handle, event)
         if info is None or info.node is None:
             return False
-        nomination = info.holdings.get(pod.uid)
-        own = nomination.pod.request.on_node if nomination else {}
-        if any(amount > info.free(name) + own.get(name, 0) for name, amount in self.request):
+        if any(amount > info.free(name) for name, amount in self.request):
             return False
         same_room = event.kind is NODE and Action.UPDATE_NODE_ALLOCATABLE not in event.action
         return self._admits(pod, info.node) and not (same_room and event.old and self._admits(pod, event.old))

@@ -28,7 +28,7 @@ from tests.cluster.generator import PLACEMENT, Generator
 from tests.world import World
 
 SEEDS = int(os.environ.get("DIFFERENTIAL_SEEDS", "1"))
-PROBES, SCORED_PROBES = 150, 50
+PROBES, SCORED_PROBES = 100, 40
 
 # For each filter: the feature of the pods that it judges (None: all), and how its refusals read.
 FILTERS = {

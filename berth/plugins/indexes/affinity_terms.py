@@ -32,7 +32,7 @@ class Terms(NamedTuple):
     all: tuple[Term, ...] = ()
 
 
-NO_TERMS = Terms()
+_NO_TERMS = Terms()
 
 
 def terms_of(pod: Pod) -> Terms:
@@ -40,7 +40,7 @@ def terms_of(pod: Pod) -> Terms:
     near, far = affinity.pod_affinity, affinity.pod_anti_affinity
     if near.required or far.required or near.preferred or far.preferred:
         return _compile(pod.shape, pod.metadata.namespace)
-    return NO_TERMS
+    return _NO_TERMS
 
 
 @lru_cache(maxsize=1024)
@@ -74,7 +74,7 @@ class AffinityTerms:
         self._resolve = lru_cache(_MOST_RESOLVED)(self._namespaces_of)
         self._barring: SelectorIndex[Term] = SelectorIndex()
         self._swaying: SelectorIndex[Term] = SelectorIndex()
-        self.held = Tallies(handle.ledger, lambda pod: terms_of(pod).all, self._on_term)
+        self._held = Tallies(handle.ledger, lambda pod: terms_of(pod).all, self._on_term)
         handle.subscribe(NAMESPACE, self._on_namespace)
 
     def selector(self, term: Term) -> PodSelector:
@@ -100,7 +100,8 @@ class AffinityTerms:
         return self._matching(self._swaying, pod)
 
     def _matching(self, index: SelectorIndex[Term], pod: Pod) -> list[tuple[Term, Tally]]:
-        held = self.held.by_key
+        if not (held := self._held.by_key):
+            return []
         return [(term, held[term]) for term in index.candidates(pod) if self.selector(term).matches(pod)]
 
     def _namespaces_of(self, named: frozenset[str], requirements: frozenset[Requirement]) -> frozenset[str]:

@@ -53,8 +53,8 @@ def refuse(mask: Mask, reason: str, *, unresolvable: bool = False) -> list[Refus
     return [Refusal(mask, reason, unresolvable)] if np.count_nonzero(mask) else []
 
 
-def refuse_all(rows: slice, reason: str, *, unresolvable: bool = True) -> list[Refusal]:
-    return [Refusal(np.ones(rows.stop - rows.start, np.bool_), reason, unresolvable)]
+def refuse_all(rows: slice, reason: str) -> list[Refusal]:
+    return [Refusal(np.ones(rows.stop - rows.start, np.bool_), reason, unresolvable=True)]
 
 
 def share_of_best(raw: Scores, feasible: Mask) -> Scores | None:

@@ -54,6 +54,10 @@ class NodeMatcher:
     def everywhere(self, value: bool) -> Mask:
         return np.full(len(self._nodes.by_row), value)
 
+    def named(self, name: str) -> Mask:
+        info = self._nodes.by_name.get(name)
+        return mask_of(self._nodes, [info.row] if info else [])
+
     def reach(self, selector: NodeSelector | None) -> Mask:
         """No selector selects every node."""
         return self.everywhere(True) if selector is None else self.selected[selector]
@@ -90,8 +94,7 @@ class NodeMatcher:
     def _field(self, field: Requirement) -> Mask:
         if not _is_name_test(field):
             return self.everywhere(False)
-        info = self._nodes.by_name.get(field.values[0])
-        named = mask_of(self._nodes, [info.row] if info else [])
+        named = self.named(field.values[0])
         return named if field.operator == "In" else ~named
 
     def _selector(self, selector: NodeSelector) -> Mask:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from berth.plugins.indexes.arrays import mask_of, refuse, refuse_all
+from berth.plugins.indexes.arrays import refuse, refuse_all
 from berth.plugins.indexes.node_matching import NodeMatcher, selects
 from berth.plugins.volumes.claims import Storage
 from berth.plugins.volumes.inventory import Inventory
@@ -43,7 +43,9 @@ class Binder:
         return None
 
     def unbound(self, pod: Pod) -> list[Claim]:
-        return sorted((c for c in self._storage.claims_of(pod) if not c.bound), key=lambda claim: claim.size)
+        """In the order that they are served: those being provisioned, and then the smallest."""
+        claims = (claim for claim in self._storage.claims_of(pod) if not claim.bound)
+        return sorted(claims, key=lambda claim: (not self._inventory.selected_node(claim), claim.size))
 
     def find_pod_volumes(self, pod: Pod, rows: slice) -> Sequence[Refusal]:
         if not pod.shape.volumes:
@@ -65,7 +67,7 @@ class Binder:
         """A volume for each of these unbound claims, or None where one must be provisioned."""
         chosen: list[PersistentVolume | None] = []
         for claim in claims:
-            if self._inventory.selected_node(claim) is not None:
+            if self._inventory.selected_node(claim):
                 chosen.append(None)
             elif kept := self._inventory.set_aside(claim):
                 chosen.append(kept if selects(kept.nodes, node) else None)
@@ -75,14 +77,16 @@ class Binder:
         return chosen
 
     def _unserved(self, claims: Sequence[Claim], rows: slice) -> list[Refusal]:
+        """A node is refused for the first claim that it fails, as in kube-scheduler."""
         no_volume, no_space = np.zeros((2, rows.stop - rows.start), np.bool_)
+        for selected in filter(None, map(self._inventory.selected_node, claims)):
+            no_volume |= ~self._matcher.named(selected)[rows]
         for claim, matched in zip(claims, self._matched(claims, rows), strict=True):
-            allowed = self._may_provision(claim)[rows]
-            no_volume |= ~(matched | allowed)
+            no_volume |= ~(matched | no_space | self._may_provision(claim)[rows])
             if self._reports_capacity(claim):
-                no_space |= ~matched & allowed & (self._inventory.pools(claim).counts[rows] == 0)
+                no_space |= ~(matched | no_volume) & (self._inventory.pools(claim).counts[rows] == 0)
         refusals = refuse(no_volume, _NO_VOLUME, unresolvable=True)
-        return refusals + refuse(no_space & ~no_volume, _NO_SPACE, unresolvable=True)
+        return refusals + refuse(no_space, _NO_SPACE, unresolvable=True)
 
     def _matched(self, claims: Sequence[Claim], rows: slice) -> list[Mask]:
         """For each claim, the rows where `choose` would find it a volume."""
@@ -90,7 +94,7 @@ class Binder:
         contested = np.zeros(rows.stop - rows.start, np.bool_)
         rivals: Counter[str] = Counter()
         for claim in claims:
-            if self._inventory.selected_node(claim) is not None:
+            if self._inventory.selected_node(claim):
                 matched.append(np.zeros_like(contested))
             elif kept := self._inventory.set_aside(claim):
                 matched.append(self._matcher.reach(kept.nodes)[rows].copy())
@@ -111,11 +115,7 @@ class Binder:
         # The volume controller will bind a volume that is set aside, wherever the pod is.
         if not storage_class.provisions or self._inventory.set_aside(claim):
             return self._matcher.everywhere(False)
-        allowed = self._matcher.reach(storage_class.nodes)
-        if (selected := self._inventory.selected_node(claim)) is None:
-            return allowed
-        info = self._nodes.by_name.get(selected)
-        return allowed & mask_of(self._nodes, [info.row] if info else [])
+        return self._matcher.reach(storage_class.nodes)
 
     def _reports_capacity(self, claim: Claim) -> bool:
         driver = self._drivers.get(self._storage.classes[claim.storage_class].provisioner)

@@ -49,7 +49,7 @@ class ClaimBindings:
         flight = self._flights[pod.uid] = _Flight(pod, node, choices)
         for claim, volume in choices:
             self._by_claim.setdefault(claim.key, {})[pod.uid] = flight
-            written = volume.is_for(claim) if volume else SELECTED_NODE in claim.annotations
+            written = volume.is_for(claim) if volume else claim.annotations.get(SELECTED_NODE)
             if not written and claim.key not in self._inventory.promises:
                 self._inventory.make(Promise(claim, volume, node.name))
 

@@ -6,6 +6,7 @@ import msgspec
 
 from common.objects.quantity import WireQuantity, parse_quantity
 from common.objects.record import Kind, Record, Wire, decoder
+from common.objects.resources import parse_resources
 from common.objects.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
 from common.objects.shape import WireResources
 
@@ -29,6 +30,9 @@ class _ClaimSpec(Wire, frozen=True):
     volume_attributes_class_name: str | None = None
     volume_mode: str = "Filesystem"
     volume_name: str = ""
+
+    def __post_init__(self) -> None:
+        parse_resources(self.resources.requests)  # a wrong size is an error now, and not in some later cycle
 
 
 class Claim(Record, frozen=True):
@@ -83,6 +87,9 @@ class _VolumeSpec(Wire, frozen=True):
     gce_persistent_disk: Source = None
     portworx_volume: Source = None
     vsphere_volume: Source = None
+
+    def __post_init__(self) -> None:
+        parse_resources(self.capacity)
 
 
 class PersistentVolume(Record, frozen=True):
@@ -148,6 +155,10 @@ class StorageCapacity(Record, frozen=True):
     node_topology: LabelSelector | None = None
     capacity: WireQuantity | None = None
     maximum_volume_size: WireQuantity | None = None
+
+    def __post_init__(self) -> None:
+        parse_quantity(self.capacity or 0)
+        parse_quantity(self.maximum_volume_size or 0)
 
     @property
     def largest_volume(self) -> int:

@@ -72,11 +72,11 @@ class VolumeRestrictions(FilterPlugin):
             return ()
         if problem := self._storage.problem(pod):
             return refuse_all(rows, problem)
-        if self._in_use.of(self._sole_claims(pod)):
-            return refuse_all(rows, _IN_USE, unresolvable=False)
-        if rivals := self._in_use.of(_clashing_disks(pod)):
-            return refuse(self._domains.occupied(rivals, None, rows), "node(s) had no available disk")
-        return ()
+        rivals, in_use = self._in_use.of(_clashing_disks(pod)), self._in_use.of(self._sole_claims(pod))
+        if not rivals and not in_use:
+            return ()
+        clash = self._domains.occupied(rivals, None, rows)
+        return refuse(clash, "node(s) had no available disk") + (refuse(~clash, _IN_USE) if in_use else [])
 
     def _sole_claims(self, pod: Pod) -> list[_Use]:
         return [c.key for c in self._storage.claims_of(pod) if "ReadWriteOncePod" in c.spec.access_modes]

@@ -1,5 +1,6 @@
 """Claims on their way from Reserve to Bind, with the test playing the volume controller."""
 
+import msgspec
 import pytest
 
 from common.framework.decisions import Patch
@@ -182,3 +183,11 @@ def test_the_handle_offers_the_binder():
     world = standard(*BASE, *specs.bound_pair("p", on="b1"))
     (refusal,) = world.host.volume_binder.find_pod_volumes(decode(user("p")), world.ledger.nodes.rows)
     assert refusal.mask.tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "wrong", [claim("p", size="5 GB"), volume("v", size="5 GB"), specs.capacity("c", "cloud", "5 GB", {})]
+)
+def test_a_wrong_size_is_an_error_when_the_object_is_read(wrong):
+    with pytest.raises(msgspec.ValidationError, match="'5 GB' is not a quantity"):
+        standard(wrong)
