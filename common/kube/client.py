@@ -154,6 +154,12 @@ def status_error(body: bytes, code: int = 0, retry_after: float = 0) -> ApiError
 
 
 def _no_reply(error: Exception) -> ApiError:
-    unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-    cause = "it took too long" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-    return ApiError(0, f"no reply from the API server: {cause}", sent=not unsent)
+    match error:
+        case aiohttp.ClientConnectorError():
+            return ApiError(0, f"cannot connect to {error.host}:{error.port}: {error.os_error}", sent=False)
+        case TimeoutError():
+            return ApiError(0, "the API server did not answer in time")
+        case aiohttp.ClientPayloadError() | aiohttp.ServerDisconnectedError():
+            return ApiError(0, "the connection to the API server was cut")
+        case _:
+            return ApiError(0, f"no reply from the API server: {error}")

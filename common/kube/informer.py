@@ -189,12 +189,17 @@ class Informer(Generic[R]):
     async def _check_not_being_removed(self) -> None:
         """Deleting a CRD first deletes its objects one by one, which would read as limits being lifted.
 
-        Discovery, which needs no permission, shows such a CRD without the verb `create`.
+        Discovery, which is open to every user by default, shows such a CRD without the verb `create`.
         """
         group = self.kind.api_version.rpartition("/")[0]
         if "." not in group:  # a CRD's group always has a dot
             return
-        reply = await self._client.request("GET", f"/apis/{self.kind.api_version}")
+        try:
+            reply = await self._client.request("GET", f"/apis/{self.kind.api_version}")
+        except ApiError as error:
+            if error.status == 403:  # a cluster that hides discovery goes without this check
+                return
+            raise
         verbs = {resource.name: resource.verbs for resource in decode_reply(reply, _Discovery).resources}
         mine = verbs.get(self.kind.plural)
         if mine is None or ("deletecollection" in mine and "create" not in mine):

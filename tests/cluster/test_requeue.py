@@ -1,8 +1,7 @@
 """Each registered event wakes a refused pod on a real API server, long before the flush would."""
 
-import pytest
-
 from tests.builders import NUMA, configuration, node, pod, quota, topology
+from tests.cluster.cluster import wait
 
 FOUR = {"cpu": 4}
 BUSY_ZONE, FREE_ZONE = {"cpu": (2, 8), "memory": "16Gi"}, {"cpu": 8, "memory": "16Gi"}
@@ -21,13 +20,18 @@ FREES_THE_QUOTA = {
 }
 
 
-@pytest.mark.parametrize("change", FREES_THE_QUOTA)
-def test_room_in_a_quota_wakes_its_pod(cluster, change):
-    cluster.create(node("n1"), quota("a", FOUR, FOUR), pod("a/holder", on="n1", cpu=4), pod("a/next", cpu=1))
+def test_room_in_a_quota_wakes_its_pod(cluster):
+    cluster.create(node("n1"))
     cluster.start()
-    cluster.refused("a/next")
-    FREES_THE_QUOTA[change](cluster)
-    assert cluster.bound("a/next") == "n1"
+    for name, change in FREES_THE_QUOTA.items():
+        cluster.create(quota("a", FOUR, FOUR), pod("a/holder", on="n1", cpu=4))
+        wait(lambda: cluster.get("ElasticQuota", "a/quota").get("status"), "the quota has not been seen")
+        cluster.create(pod(f"a/{name}", cpu=1))
+        cluster.refused(f"a/{name}")
+        change(cluster)
+        assert cluster.bound(f"a/{name}") == "n1"
+        cluster.delete("Pod", "a/")
+        cluster.delete("ElasticQuota", "a/")
 
 
 def test_a_new_quota_wakes_a_pod_that_can_borrow_from_it(cluster):

@@ -12,7 +12,9 @@ from common.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 
-_STATUS_INTERVAL = 1.0
+_STATUS_INTERVAL = 1.0  # for one object
+# Between any two while Bindings wait: patching a custom resource costs the server more than a Binding.
+_STATUS_SPACING = 0.25
 _PATCHES_IN_FLIGHT = 8
 
 
@@ -22,7 +24,7 @@ def _path(decision: Patch | WriteStatus) -> str:
 
 class Statuses:
     def __init__(self, context: Context, binding: Callable[[], bool]) -> None:
-        self._client = context.client
+        self._client, self._binding = context.client, binding
         self._outbox = Outbox(
             "a status", context.tasks, self._send, lambda: 1 if binding() else 4, _STATUS_INTERVAL
         )
@@ -45,6 +47,8 @@ class Statuses:
                 log.warning(
                     "Cannot write the status of %s %s: %s", decision.kind.name, decision.object.key, error
                 )
+        if self._binding():
+            await asyncio.sleep(_STATUS_SPACING)
 
 
 class Patches:

@@ -98,6 +98,16 @@ async def test_a_binding_that_always_errs_fails_once_it_can_no_longer_land():
 
 
 @in_loop
+async def test_a_binding_that_was_accepted_and_did_not_land_is_found_out():
+    async with Rig() as rig:
+        chase = rig.create_task(rig.writer.run())
+        await rig.write(Bind(pod("p"), "n1", {}))
+        await rig.until(lambda: rig.failed)
+        chase.cancel()
+    assert (rig.methods, rig.restarts) == (["POST", "GET"], [])
+
+
+@in_loop
 async def test_a_watch_that_misses_a_binding_is_restarted_and_then_replaced_by_a_list():
     async with Rig({}, *[manifest("p", on="n1")] * 1000) as rig:
         chase = rig.create_task(rig.writer.run())

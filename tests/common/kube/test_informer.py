@@ -166,6 +166,13 @@ async def test_a_missing_crd_is_awaited():
 
 
 @in_loop
+async def test_it_works_without_the_right_to_discovery():
+    deleted = watch(("DELETED", thing("a", 6)))
+    run = await play(page(5, thing("a", 1)), status(403), deleted, status(403), kind=CUSTOM)
+    assert run.seen == ["put a@1", "delete a"]
+
+
+@in_loop
 async def test_the_deletes_of_a_crd_on_its_way_out_are_held_back():
     doomed = page(5, thing("a", 1), thing("b", 2)), SERVED, watch(("DELETED", thing("a", 6))), TERMINATING
     run = await play(*doomed, page(7), TERMINATING, kind=CUSTOM)
