@@ -1,0 +1,102 @@
+"""The HTTPS endpoint that hands AdmissionReviews to kopf.
+
+kopf's own refuses bodies over 1 MiB, which is less than two versions of a large pod, and closes
+its port to renew a certificate. This one swaps the certificate between two handshakes.
+"""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import kopf
+from aiohttp import web
+
+from berth.errors import UserError
+from berth.runtime.probes import parse_address
+
+log = logging.getLogger(__name__)
+
+_LARGEST_REVIEW = 8 * 2**20  # the API server takes objects of 3 MiB, and an update carries two
+
+
+class Certificate:
+    """`context` serves whatever pair the two files last held."""
+
+    def __init__(self, certificate: Path, key: Path) -> None:
+        self._files = certificate, key
+        try:
+            self._loaded = self._contents()
+            self.context = self._current = self._load()
+        except OSError as error:
+            raise UserError(
+                f"cannot use the certificate {certificate} with the key {key}: {error}"
+            ) from error
+        self.context.sni_callback = self._handshake
+
+    def _contents(self) -> list[bytes]:
+        return [path.read_bytes() for path in self._files]
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*self._files, password="")  # an encrypted key fails, and does not prompt
+        return context
+
+    def _handshake(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        try:
+            if (contents := self._contents()) != self._loaded:
+                self._loaded = contents
+                self._current = self._load()
+                log.info("Serving the renewed certificate")
+        except OSError as error:
+            log.warning("Keeping the old certificate: %s", error)
+        connection.context = self._current
+
+
+class Server:
+    """A kopf webhook server. The path of a request names its handler."""
+
+    def __init__(self, address: str, certificate: Certificate) -> None:
+        try:
+            self._host, self._port = parse_address(address)
+        except UserError:
+            raise UserError(f"--webhook-bind-address: {address!r} is not HOST:PORT or :PORT") from None
+        self.listening = False
+        self._address, self._certificate = address, certificate
+
+    async def __call__(self, review: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
+        async def answer(request: web.Request) -> web.Response:
+            try:
+                body = _without_uid(await request.json())
+                return web.json_response(await review(body, webhook=request.match_info["handler"]))
+            except Exception as error:  # kopf's errors for a malformed review are private
+                log.warning("Cannot read an AdmissionReview: %r", error)
+                raise web.HTTPBadRequest(text="this is not an AdmissionReview of a pod or a quota") from error
+
+        app = web.Application(client_max_size=_LARGEST_REVIEW)
+        app.add_routes([web.post("/{handler:route|pods|resizes|quotas}", answer)])
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
+        await runner.setup()
+        try:
+            await self._listen(runner)
+            yield {}  # the chart registers the webhooks, so kopf need not know their address
+            await asyncio.Event().wait()
+        finally:
+            self.listening = False
+            await runner.cleanup()
+
+    async def _listen(self, runner: web.AppRunner) -> None:
+        try:
+            await web.TCPSite(runner, self._host, self._port, ssl_context=self._certificate.context).start()
+        except (OSError, ValueError) as error:
+            raise UserError(f"--webhook-bind-address: cannot listen on {self._address}: {error}") from error
+        self.listening = True
+        log.info("Serving the webhooks on %s", self._address)
+
+
+def _without_uid(review: Any) -> Any:
+    """kopf keeps a memo for each UID that it reviews until it sees a delete, and it watches nothing here."""
+    review["request"]["object"]["metadata"].pop("uid", None)
+    return review

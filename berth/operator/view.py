@@ -1,0 +1,141 @@
+"""The operator's view of the cluster: quotas, namespaces and nodes, but no pods.
+
+An admission often follows the write that it depends on by a millisecond, as when one file holds a
+parent and its child. So the few quotas that decide a verdict are read afresh, over the watched rest.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from common.kube.client import Client
+from common.kube.informer import Informer, State
+from common.kube.listing import list_records
+from common.objects.node import NODE
+from common.objects.pod import POD, Pod
+from common.objects.record import NAMESPACE, Json, Kind, Wire
+from common.objects.resources import Resources, add
+from crds.elasticquota import ELASTIC_QUOTA, ElasticQuota, decode_quota
+from elasticquota.book import assignment, terms_differ
+from elasticquota.tree import Tree
+from elasticquota.versions import DEEPEST, Version, settle
+
+_LISTS_IN_FLIGHT = 8
+
+
+class StoredQuota(ElasticQuota, frozen=True, kw_only=True):
+    conditions: tuple[dict[str, Any], ...]
+
+
+class _Status(Wire, frozen=True):
+    conditions: tuple[dict[str, Any], ...] = ()
+
+
+class _WithStatus(Wire, frozen=True):
+    status: _Status = _Status()
+
+
+def decode_stored(data: Json) -> StoredQuota:
+    try:
+        conditions = msgspec.json.decode(data, type=_WithStatus).status.conditions
+    except msgspec.ValidationError:  # a CRD without a schema stores anything
+        conditions = ()
+    return StoredQuota(**msgspec.structs.asdict(decode_quota(data)), conditions=conditions)
+
+
+_STORED_QUOTA = replace(ELASTIC_QUOTA, decode=decode_stored)
+
+
+class View:
+    def __init__(self, client: Client) -> None:
+        self.quotas: dict[str, StoredQuota] = {}
+        self.allocatable: dict[str, int] = {}  # of all nodes
+        self.synced = asyncio.Event()  # stays set once every kind has been listed
+        self.on_change: Callable[[str | None], None] = lambda key: None  # None: any verdict may differ
+        self.informers = [Informer(client, kind, self) for kind in (_STORED_QUOTA, NAMESPACE, NODE)]
+        self._client = client
+        self._assigned: dict[str, str] = {}
+        self._nodes: dict[str, Resources] = {}
+        self._last_good: Mapping[str, Version] = {}
+        self._lists = asyncio.Semaphore(_LISTS_IN_FLIGHT)
+
+    def behind(self) -> str:
+        """The kinds whose watches are not running, and why."""
+        stalled = (informer for informer in self.informers if informer.state is not State.WATCHING)
+        return "; ".join(f"{informer.kind.resource}: {informer.state.value}" for informer in stalled)
+
+    def remember_versions(self) -> None:
+        """As in the scheduler, a quota that breaks later keeps the limits that it has now."""
+        self._last_good = settle(self.quotas.values(), self._last_good).in_force
+
+    async def fresh_quotas(self, *references: str | None) -> list[ElasticQuota]:
+        """Every quota, with those in the namespaces of these keys and of their ancestors read just now."""
+        fresh: dict[str, list[ElasticQuota]] = {}
+        wanted = list(filter(None, references))
+        while wanted and len(fresh) <= DEEPEST:
+            namespace = wanted.pop(0).partition("/")[0]
+            if namespace not in fresh:
+                fresh[namespace] = await list_records(self._client, ELASTIC_QUOTA, namespace)
+                wanted += (q.terms.parent for q in fresh[namespace] if q.terms and q.terms.parent)
+        watched = (quota for quota in self.quotas.values() if quota.namespace not in fresh)
+        return [*watched, *(quota for listed in fresh.values() for quota in listed)]
+
+    async def tree(self, namespace: str) -> Tree:
+        """A new tree without any usage, which is fresh above this namespace."""
+        assigned = self._assigned.get(namespace)
+        # An annotation is free text, so it goes into a URL only if it names a quota.
+        quotas = await self.fresh_quotas(namespace, assigned if assigned in self.quotas else None)
+        return Tree(settle(quotas, self._last_good), self._assigned)
+
+    async def pods(self, namespaces: Iterable[str]) -> list[Pod]:
+        async def listed(namespace: str) -> list[Pod]:
+            async with self._lists:
+                return await list_records(self._client, POD, namespace)
+
+        return [pod for pods in await asyncio.gather(*map(listed, namespaces)) for pod in pods]
+
+    # The informers' handler.
+
+    def put(self, kind: Kind[Any], record: Any) -> None:
+        if kind is NODE:
+            self._node_has(record.name, record.allocatable)
+        elif kind is _STORED_QUOTA:
+            edited = terms_differ(self.quotas.get(record.key), record)
+            self.quotas[record.key] = record
+            self.on_change(None if edited else record.key)
+        elif (key := assignment(record)) is not None:
+            self._assigned[record.name] = key.strip()
+        else:
+            self._assigned.pop(record.name, None)
+
+    def delete(self, kind: Kind[Any], record: Any) -> None:
+        if kind is NODE:
+            self._node_has(record.name, {})
+        elif kind is _STORED_QUOTA:
+            del self.quotas[record.key]
+            self.on_change(None)
+        else:
+            self._assigned.pop(record.name, None)
+
+    def _node_has(self, name: str, allocatable: Resources) -> None:
+        before = self._nodes.pop(name, {})
+        if allocatable:
+            self._nodes[name] = allocatable
+        if allocatable != before:
+            add(self.allocatable, before, -1)
+            add(self.allocatable, allocatable)
+            self.on_change(None)
+
+    def state_changed(self) -> None:
+        if not self.behind():
+            self.synced.set()
+            self.on_change(None)
+
+    def watch_ended(self, kind: Kind[Any], reason: str) -> None:
+        """The informer has logged it."""
+
+    def undecodable(self, kind: Kind[Any]) -> None:
+        """The informer has logged it."""

@@ -1,0 +1,102 @@
+"""The kopf handlers: each decodes a review, gathers what its verdict needs, and answers.
+
+Which requests come here is up to the webhook configurations, which the chart installs.
+"""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import kopf
+import msgspec
+from prometheus_client import Counter
+
+from berth.operator import pods, quotas, resizes
+from berth.operator.view import View
+from common.kube.errors import ApiError
+from common.objects.pod import Pod, decode_pod
+from crds.elasticquota import ELASTIC_QUOTA, decode_quota
+
+log = logging.getLogger(__name__)
+
+_Object = Mapping[str, Any]
+
+
+def _json(body: _Object) -> bytes:
+    return msgspec.json.encode(dict(body))
+
+
+def _user(userinfo: _Object) -> pods.User:
+    return pods.User(userinfo.get("username", ""), tuple(userinfo.get("groups") or ()))
+
+
+def _as_if_feasible(body: _Object) -> Pod:
+    """The kubelet's word that the last resize was infeasible says nothing about this one."""
+    status = {k: v for k, v in body.get("status", {}).items() if k not in ("conditions", "resize")}
+    return decode_pod(_json({**body, "status": status}))
+
+
+class Webhooks:
+    def __init__(self, view: View, schedulers: Sequence[str], denials: Counter) -> None:
+        self._view, self._schedulers, self._denials = view, schedulers, denials
+        self._grants = resizes.Grants()
+
+    def register(self, registry: kopf.OperatorRegistry) -> None:
+        quota = *ELASTIC_QUOTA.api_version.split("/"), ELASTIC_QUOTA.plural
+        pod = "", "v1", "pods"
+        kopf.on.mutate(*pod, id="route", registry=registry)(self._route)
+        kopf.on.validate(*pod, id="pods", registry=registry)(self._pod)
+        kopf.on.validate(*pod, id="resizes", subresource="resize", registry=registry)(self._resize)
+        kopf.on.validate(*quota, id="quotas", registry=registry)(self._quota)
+
+    async def _route(self, *, body: _Object, userinfo: _Object, patch: kopf.Patch, **_: Any) -> None:
+        pod = decode_pod(_json(body))
+        if (name := pods.route(pod, self._schedulers, _user(userinfo))) != pod.scheduler_name:
+            patch.spec["schedulerName"] = name
+
+    async def _pod(self, *, body: _Object, userinfo: _Object, **request: Any) -> None:
+        pod, user = decode_pod(_json(body)), _user(userinfo)
+        if request["old"] is None:
+            denial = pods.deny_creation(pod, self._schedulers, user)
+        else:
+            denial = pods.deny_update(decode_pod(_json(request["old"])), pod, user)
+        if denial:
+            self._deny("pods", pod.key, denial)
+
+    async def _resize(self, *, body: _Object, dryrun: bool, **request: Any) -> None:
+        old, new = decode_pod(_json(request["old"])), _as_if_feasible(body)
+        if not (more := resizes.growth(old, new)):
+            return
+        if behind := self._view.behind():
+            self._cannot_tell("resizes", old.key, behind)
+        try:
+            tree = await self._view.tree(old.namespace)
+            listed = await self._view.pods(resizes.namespaces_to_count(tree, old, more))
+        except ApiError as error:
+            self._cannot_tell("resizes", old.key, error)
+        now = time.monotonic()  # nothing awaits from here on, so the next review sees this grant
+        if denial := resizes.deny_growth(tree, old, more, self._grants.applied(listed, old, now)):
+            self._deny("resizes", old.key, denial)
+        if not dryrun:
+            self._grants.add(old, new, now)
+
+    async def _quota(self, *, body: _Object, warnings: list[str], **request: Any) -> None:
+        new = decode_quota(_json(body))
+        old = None if request["old"] is None else decode_quota(_json(request["old"]))
+        try:
+            stored = await self._view.fresh_quotas(new.key, new.terms.parent if new.terms else None)
+        except ApiError as error:
+            self._cannot_tell("quotas", new.key, error)
+        verdict = quotas.review(old, new, stored, self._view.allocatable)
+        warnings += verdict.warnings
+        if verdict.denial:
+            self._deny("quotas", new.key, verdict.denial)
+
+    def _cannot_tell(self, webhook: str, key: str, cause: object) -> NoReturn:
+        self._deny(webhook, key, f"the operator cannot read the cluster ({cause}); try again", 503)
+
+    def _deny(self, webhook: str, key: str, message: str, code: int = 403) -> NoReturn:
+        log.info("Denied %s (%s): %s", key, webhook, message)
+        self._denials.labels(webhook).inc()
+        raise kopf.AdmissionError(message, code)
