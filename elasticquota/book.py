@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
-from common.accounting.holding import Holding
+from common.accounting.holding import Holding, State
 from common.accounting.ledger import same_charge
 from common.framework.handle import Handle
 from common.objects.record import NAMESPACE, Record
 from crds.elasticquota import ELASTIC_QUOTA, QUOTA, ElasticQuota
+from elasticquota.reversals import Reversals
 from elasticquota.tree import Quota, Tree
 from elasticquota.versions import settle
 
@@ -28,6 +29,7 @@ class Book:
         ] = {}  # those with pods that are above their min in a pooled resource
         # For each nominated pod, the pooled resources that its victims were evicted to free.
         self.paid_for: dict[str, frozenset[str]] = {}
+        self.reversals = Reversals()
         self.on_change: Callable[[Iterable[Quota] | None], None] = lambda quotas: None  # None is all of them
         self._objects: dict[str, ElasticQuota] = {}
         self._assigned: dict[str, str] = {}
@@ -71,6 +73,8 @@ class Book:
             del self._objects[record.key]
         else:
             self._objects[record.key] = new
+        if edited:
+            self.reversals = Reversals()
         if edited or old is new:  # a resync counts again
             self._edited.add(record.key)
             self._invalidate()
@@ -104,6 +108,8 @@ class Book:
         self._note_borrowing(tree, quota)
         if real:
             self.on_change(quota.path)
+            if new is None and holding.state is State.BOUND:  # it ended by itself
+                self.reversals.forget(quota.key)
 
     def _note_borrowing(self, tree: Tree, quota: Quota) -> None:
         if any(quota.held(resource) > quota.min.get(resource, 0) for resource in tree.pool):

@@ -26,9 +26,10 @@ def registrations(admission: Admission) -> Sequence[Registration[Any]]:
             for relative in quota.path[-1].subtree():
                 yield from map(namespace_topic, relative.namespaces)
 
-    def borrows(event: ClusterEvent[Pod]) -> bool:
+    def usage_grew(event: ClusterEvent[Pod]) -> Iterator[Hashable]:
         quota = book.tree.by_namespace.get(event.object.namespace)
-        return quota is not None and any(relative in book.borrowers for relative in quota.path[-1].subtree())
+        if quota and any(relative in book.borrowers for relative in quota.path[-1].subtree()):
+            yield from (BORROWING, FailedSearch.TOPIC)
 
     def lost_protection(event: ClusterEvent[Pod]) -> bool:
         return event.old is not None and not preemptible(event.old) and preemptible(event.object)
@@ -50,12 +51,7 @@ def registrations(admission: Admission) -> Sequence[Registration[Any]]:
         Registration(POD, Action.DELETE | Action.UPDATE_POD_SCALE_DOWN, topics=room_freed),
         # The rest free nothing, but can give a pod a victim.
         Registration(NODE, Action.ADD | Action.UPDATE_NODE_ALLOCATABLE, topics=searches),
-        Registration(
-            POD,
-            Action.ADD | Action.UPDATE_POD_SCALE_UP,
-            when=borrows,
-            topics=lambda _: (BORROWING, FailedSearch.TOPIC),
-        ),
+        Registration(POD, Action.ADD | Action.UPDATE_POD_SCALE_UP, topics=usage_grew),
         Registration(POD, Action.UPDATE_POD_LABEL, when=lost_protection, topics=searches),
         Registration(DISRUPTION_BUDGET, Action.UPDATE | Action.DELETE, when=loosened, topics=searches),
     )

@@ -12,9 +12,9 @@ from common.framework.preemption import FailedSearch, Plan, VictimRules
 from common.framework.status import Unschedulable
 from common.objects.pod import POD, Pod
 from common.objects.resources import Resources, raise_to
-from elasticquota.admission import Admission, namespace_topic
+from elasticquota.admission import Admission, namespace_topic, pool_topic
 from elasticquota.arithmetic import Limit, Shortage, preemptible
-from elasticquota.standing import Standing
+from elasticquota.standing import BY_FAIRNESS, Standing
 from elasticquota.tree import Quota
 
 BORROWING = "borrowing"  # the topic of a quota going further above its min
@@ -44,12 +44,18 @@ class QuotaRules(VictimRules):
         # Room that is being freed and that no nominee counts on.
         self._spare = {r: max(n - root.usage.nominated.get(r, 0), 0) for r, n in root.usage.departing.items()}
 
-    @property
-    def looks_outward(self) -> bool:
-        """Whether another quota's borrowing could give this pod a victim."""
-        if self._standing.quota is None:
-            return False  # all pods of lower priority are in its reach already
-        return self._admission.args.fair_sharing or self._standing.might_be_entitled(self._short)
+    def topics(self) -> frozenset[Hashable]:
+        """Where a victim could come from, for a pod that has none in reach."""
+        standing, topics = self._standing, {namespace_topic(self._pod.namespace)}
+        if standing.quota is None or not self._pod.may_preempt:
+            return frozenset()  # all pods of lower priority were in its reach already
+        fair = self._admission.args.fair_sharing
+        if fair or standing.might_be_entitled(self._short):
+            topics.add(BORROWING)
+        # Room in the pool can end an overdraft, or the shortage that kept the pod from being entitled.
+        if fair or standing.might_be_entitled(frozenset()) or standing.reach(frozenset(), ()):
+            topics.update(pool_topic(s.resource) for s in self._at_first if s.limit is Limit.POOL)
+        return frozenset(topics)
 
     def reach(self, borrowers: Iterable[Quota] | None = None) -> Mapping[str, float]:
         if self._pod.namespace in self._tree.blocked:
@@ -114,12 +120,16 @@ class QuotaRules(VictimRules):
                 message += " until their minimumRuntimeSeconds have passed"
             return Unschedulable(message, FailedSearch.of(pod), retry_at)
         likeness = tuple(pod.request.exact.items()), pod.priority, pod.may_preempt, preemptible(pod)
-        outward = pod.may_preempt and self.looks_outward
-        return Unschedulable(message, _Victims(self._admission, pod.namespace, likeness, outward))
+        return Unschedulable(message, _Victims(self._admission, pod.namespace, likeness, self.topics()))
 
     def commit(self, plan: Plan) -> None:
         self._book.paid_for[self._pod.uid] = self._pays_for
         self._recent_evictions().extend([self._admission.handle.now()] * plan.evictions)
+        for victim in plan.victims:
+            if loser := self._tree.by_namespace.get(victim.holding.pod.namespace):
+                self._book.reversals.lost(loser.key)
+        if self._standing.quota and any(victim.grounds.endswith(BY_FAIRNESS) for victim in plan.victims):
+            self._book.reversals.won(self._standing.quota.key)
 
     def _shortages(self) -> list[Shortage]:
         if self._cached[0] != self._book.version:
@@ -164,18 +174,18 @@ class _Victims(Need):
     admission: Admission = field(compare=False)
     namespace: str
     likeness: Hashable
-    looks_outward: bool
+    hears: frozenset[Hashable]
 
     @property
     def topics(self) -> Iterable[Hashable]:
-        return namespace_topic(self.namespace), *([BORROWING] if self.looks_outward else [])
+        return self.hears
 
     def met(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
         if not pod.may_preempt:
             return False
         rules, book = QuotaRules(self.admission, pod), self.admission.book
-        if rules.looks_outward and not self.looks_outward:
-            return True  # it must move to a line that hears of borrowing
+        if not rules.topics() <= self.hears:
+            return True  # it must move to a line that hears of more
         if event.kind is POD and event.action is Action.ADD:
             grown = book.tree.by_namespace.get(event.object.namespace)
             family = grown.path[-1].subtree() if grown else ()

@@ -19,6 +19,7 @@ from elasticquota.arithmetic import (
 from elasticquota.tree import Quota
 
 _BY_PRIORITY = "it has a lower priority"
+BY_FAIRNESS = "borrows more than its fair share"
 
 
 class Standing:
@@ -32,7 +33,7 @@ class Standing:
         request, path = pod.request.exact, self.quota.path if self.quota else ()
         self._beyond = {level: beyond_min(self._tree, level, request) for level in path}
         self._shares: dict[Quota, Fraction] = {}
-        if self._args.fair_sharing:
+        if self._args.fair_sharing and self.quota and self._book.reversals.allows(self.quota.key):
             self._shares = {level: share(self._tree, level, request, 1, nominees=True) for level in path}
 
     def entitled(self, levels: Iterable[Quota], contested: frozenset[str]) -> bool:
@@ -115,12 +116,17 @@ class Standing:
             return None
         above = f"quota {theirs.key} is above its min for {resource}"
         if self.quota is None:
-            return f"{above}, and {_BY_PRIORITY}" if victim.pod.priority < self._pod.priority else None
+            outranked = victim.pod.priority < self._pod.priority
+            return (
+                f"{above}, and {_BY_PRIORITY}"
+                if outranked and not self._would_return(victim, theirs)
+                else None
+            )
         levels = below_common_ancestor(self.quota, theirs)
         if self.entitled(levels, contested):
             return f"{above}, which quota {self.quota.key} reclaims"
         if self._shares and self._is_fairer(victim, levels[-1], self._their_levels(theirs)[-1]):
-            return f"{above}, and borrows more than its fair share"
+            return f"{above}, and {BY_FAIRNESS}"
         return None
 
     def _borrowed(self, victim: Holding, theirs: Quota, contested: frozenset[str]) -> str | None:
@@ -132,6 +138,13 @@ class Standing:
             if levels and all(surplus(level, resource, nominees=victim.nominated) > 0 for level in levels):
                 return resource
         return None
+
+    def _would_return(self, victim: Holding, theirs: Quota) -> bool:
+        """Whether its replacement could evict a pod without a quota in turn, and so on for ever."""
+        pooled = [resource for resource in victim.pod.request.exact if resource in self._tree.pool]
+        if self._args.pods_without_quota != "Reclaim" or not pooled:
+            return False
+        return surplus(theirs, min(pooled, key=rank), nominees=victim.nominated) <= 0
 
     def _is_fairer(self, victim: Holding, mine: Quota, theirs: Quota) -> bool:
         """The larger share must fall, and stay the larger, so every such eviction is a step toward rest."""

@@ -9,6 +9,7 @@ from itertools import count
 from berth.config import parse_configuration
 from berth.core.scheduler import Scheduler
 from common.framework.decisions import Bind, Evict, MarkUnschedulable, Patch, RecordEvent, WriteStatus
+from common.objects.pod import POD
 from tests.builders import configuration
 
 START = 1_800_000_000.0
@@ -114,14 +115,17 @@ class World:
             return self.patch("Pod", key, {"metadata": {"deletionTimestamp": stamp(self.now + grace)}})
         return self.delete("Pod", key)
 
+    def step(self):
+        stepped, decisions = self.scheduler.step(), self.scheduler.take_decisions()
+        self.decisions += decisions
+        for decision in decisions:
+            self.held.append(decision) if self.hold(decision) else self.carry_out(decision)
+        assert self.errors_expected or not _errors.seen, _errors.seen[0]
+        return stepped or bool(decisions)
+
     def run(self):
         for _ in range(1_000_000):
-            stepped, decisions = self.scheduler.step(), self.scheduler.take_decisions()
-            self.decisions += decisions
-            for decision in decisions:
-                self.held.append(decision) if self.hold(decision) else self.carry_out(decision)
-            if not stepped and not decisions:
-                assert self.errors_expected or not _errors.seen, _errors.seen[0]
+            if not self.step():
                 return self
         raise AssertionError("the scheduler does not come to rest")
 
@@ -135,6 +139,9 @@ class World:
 
     def node_of(self, key):
         return self.get("Pod", key if "/" in key else f"default/{key}")["spec"].get("nodeName")
+
+    def record(self, key):
+        return self.host.lister(POD)[key]
 
     def message(self, key):
         status = self.get("Pod", key if "/" in key else f"default/{key}").get("status", {})

@@ -108,7 +108,9 @@ class Scheduler:
         if verdict.preemption:
             host.core_metrics.preemption_attempts.inc()
         if plan is None:
-            if not (verdict.preemptable and host.nominations.still_waiting(pod.uid)):
+            if until := host.nominations.keep_until(pod.uid):
+                verdict.retry_at = min(until, verdict.retry_at or until)
+            elif not (verdict.preemptable and host.nominations.still_waiting(pod.uid)):
                 host.ledger.forget(pod.uid)  # any nomination has come to nothing
         elif plan.evictions and (until := host.nominations.pause(pod.uid)):
             verdict.preemption = "the room of its last victims was taken, so it pauses before it evicts again"

@@ -14,6 +14,7 @@ from common.framework.preemption import Plan, Victim
 from common.objects.pod import POD, Pod
 
 GIVE_UP_MARGIN = 30.0  # seconds past a pod's grace period
+_KEEP_AFTER_GIVING_UP = 600.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
 
 
@@ -23,6 +24,7 @@ class Nomination:
     awaits: set[str]
     rounds: int  # of evictions that have been made for this pod
     paused_until: float | None = None
+    gave_up_at: float | None = None
 
 
 class Nominations:
@@ -38,6 +40,19 @@ class Nominations:
         awaits = self.by_uid[uid].awaits if uid in self.by_uid else set()
         return bool(awaits) and awaits <= self._ledger.departing.keys()
 
+    def keep_until(self, uid: str) -> float | None:
+        """For a pod whose victim is overdue and that found no other way.
+
+        It keeps its nomination for a while, or the victim's replacement would take the room when it
+        comes after all, only to be evicted in turn.
+        """
+        nomination, now = self.by_uid.get(uid), self._handle.now()
+        if not nomination or not any(self._ledger.holdings[awaited].overdue for awaited in nomination.awaits):
+            return None
+        nomination.gave_up_at = nomination.gave_up_at or now
+        until = nomination.gave_up_at + _KEEP_AFTER_GIVING_UP
+        return until if until > now else None
+
     def pause(self, uid: str) -> float | None:
         """If the pod's victims went and it still has no room: the time before which it evicts no more."""
         nomination, now = self.by_uid.get(uid), self._handle.now()
@@ -52,7 +67,9 @@ class Nominations:
         plan.rules.commit(plan)
         for victim in plan.victims:
             if victim.holding.nominated:
-                self.revoke(victim.holding.pod.uid)
+                self._ledger.forget(victim.holding.pod.uid)
+                # With backoff, so that nominees cannot displace one another at full speed.
+                self._queue.retry(self._queue.entries[victim.holding.pod.uid])
             else:
                 self._evict(victim, pod, plan.node)
         if plan.evictions:
