@@ -1,0 +1,65 @@
+from tests.builders import configuration, node, pod, pods
+from tests.world import World
+
+
+def requested(world, name):
+    nodes = world.ledger.nodes
+    return nodes.requested("cpu", nodes.by_name[name].rows)[0]
+
+
+def test_a_pod_may_come_before_its_node_and_outlive_it():
+    world = World(configuration([])).apply(
+        pod("early", on="n1", cpu=3), node("n1", cpu=4), pod("next", cpu=2)
+    )
+    assert not world.run().node_of("next")
+    world.delete("Node", "n1").apply(node("n1", cpu=4))
+    assert not world.run().node_of("next")
+    world.delete("Node", "n1").delete("Pod", "default/early")
+    assert not world.ledger.nodes.by_name
+
+
+def test_a_row_is_clean_when_another_node_gets_it():
+    world = World(configuration([])).apply(node("old", {"rack": "1"}))
+    nodes = world.ledger.nodes
+    column, rack = nodes.column(int, fill=7), nodes.label("rack")
+    column.values[0] = 1
+    world.delete("Node", "old").apply(*(node(f"n{i}") for i in range(100)))
+    assert set(column.values[nodes.rows]) == {7}
+    assert not rack.codes.values.any()
+
+
+def test_huge_sums_do_not_wrap():
+    world = World(configuration([])).apply(node("n1", memory="1Ei"), *pods("big", 5, on="n1", memory="7Ei"))
+    world.apply(pod("small", memory=1)).run()
+    assert "Insufficient memory" in world.message("small")
+    for index in range(5):
+        world.delete("Pod", f"default/big{index}")
+    assert world.run().node_of("small")
+
+
+def test_a_what_if_undoes_itself():
+    world = World(configuration([])).apply(node("n1"), *pods("p", 3, on="n1", cpu=1))
+    with world.ledger.what_if() as what_if:
+        what_if.lift_all(world.ledger.holdings.values())
+        assert requested(world, "n1") == 0
+    assert requested(world, "n1") == 3000
+    assert world.ledger.recount() == []
+
+
+def test_a_pod_made_again_under_its_name_is_another_pod():
+    world = World(configuration([])).apply(node("n1"), node("n2"), pod("p", on="n1", cpu=1))
+    again = pod("p", on="n2", cpu=2)
+    again["metadata"]["uid"] = "second"
+    world.apply(again)
+    assert (requested(world, "n1"), requested(world, "n2")) == (0, 2000)
+
+
+def test_a_resync_mends_drift_and_wakes_what_it_held_back(caplog):
+    world = World(configuration([])).apply(node("n1", cpu=4), pod("old", on="n1", cpu=1))
+    world.ledger.nodes.charge(world.ledger.holdings[world.record("default/old").uid], 1)
+    assert not world.apply(pod("new", cpu=3)).run().node_of("new")
+    world.scheduler.resync()
+    assert world.run().node_of("new")
+    assert "node n1" in caplog.text
+    world.scheduler.resync()
+    assert world.metric("berth_ledger_drift_total") == 1

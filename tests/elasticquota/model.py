@@ -1,0 +1,195 @@
+"""The quota rules, written plainly and slowly. It shares no code with the plugin and keeps no sums."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import permutations
+
+RANKED = ("gpu", "cpu")
+
+
+@dataclass
+class Quota:
+    min: dict
+    max: dict
+    parent: str | None = None
+    weight: int = 1
+    lending_limit: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Pod:
+    key: str
+    request: dict = field(hash=False)
+    priority: int
+    preemptible: bool
+    node: str | None = None
+    nominated: bool = False
+    terminating: bool = False
+    overdue: bool = False
+
+    @property
+    def namespace(self):
+        return self.key.partition("/")[0]
+
+
+def total(pods, resource):
+    return sum(pod.request.get(resource, 0) for pod in pods)
+
+
+@dataclass
+class Model:
+    """A `pods` argument is those that hold room, the pod in question aside."""
+
+    quotas: dict  # by namespace
+    nodes: dict
+    args: dict
+
+    def path(self, name):
+        return [name, *self.path(self.quotas[name].parent)] if name in self.quotas else []
+
+    def children(self, parent):
+        return [name for name, quota in self.quotas.items() if quota.parent == parent]
+
+    def under(self, name, pods):
+        return [pod for pod in pods if name in self.path(pod.namespace)]
+
+    def pooled(self, resource):
+        return any(resource in self.quotas[top].min for top in self.children(None))
+
+    def pool(self, resource):
+        return sum(self.min(top, resource) for top in self.children(None))
+
+    def min(self, name, resource):
+        quota = self.quotas[name]
+        own = quota.min.get(resource, 0)
+        if quota.parent is None:
+            return own
+        asked = sum(self.quotas[sibling].min.get(resource, 0) for sibling in self.children(quota.parent))
+        given = self.min(quota.parent, resource)
+        return own if asked <= given else Fraction(1000 * own * given // asked, 1000)
+
+    def claim(self, name, resource, pods):
+        """Usage, with each child counting as at least the part of its min that it does not lend."""
+        claim = total([pod for pod in pods if pod.namespace == name], resource)
+        for child in self.children(name):
+            limit = self.quotas[child].lending_limit.get(resource)
+            unlent = 0 if limit is None else self.min(child, resource) - limit
+            claim += max(self.claim(child, resource, pods), unlent)
+        return claim
+
+    def short_on_node(self, pod, node, pods):
+        there = [pod, *(other for other in pods if other.node == node)]
+        return {r for r in pod.request if total(there, r) > self.nodes[node].get(r, 0)}
+
+    def short_under_limits(self, pod, pods):
+        short, with_it = set(), [*pods, pod]
+        for r in pod.request:
+            for name in self.path(pod.namespace):
+                used, claim = total(self.under(name, with_it), r), self.claim(name, r, with_it)
+                if (claim if claim > self.claim(name, r, pods) else used) > self.quotas[name].max.get(
+                    r, claim
+                ):
+                    short.add(r)
+                confined = name == pod.namespace and not pod.preemptible and self.pooled(r)
+                if confined and used > self.min(name, r):
+                    short.add(r)
+        return short
+
+    def short_in_pool(self, pod, pods):
+        if self.args["borrowFrom"] == "Cluster" or pod.namespace not in self.quotas:
+            return set()
+        return {
+            r
+            for r in pod.request
+            if self.pooled(r)
+            and self.claim(None, r, [*pods, pod]) > max(self.pool(r), self.claim(None, r, pods))
+        }
+
+    def short(self, pod, node, pods):
+        return (
+            self.short_on_node(pod, node, pods)
+            | self.short_under_limits(pod, pods)
+            | self.short_in_pool(pod, pods)
+        )
+
+    def entitled(self, pod, levels, contested, pods):
+        if not any(map(self.pooled, contested)):
+            return False
+        judged = RANKED[: max(map(RANKED.index, contested)) + 1]
+        return all(
+            total(self.under(level, [*pods, pod]), r) <= self.min(level, r)
+            for level in levels
+            for r in judged
+            if r in pod.request and self.pooled(r)
+        )
+
+    def share(self, name, pods):
+        borrowed = [
+            Fraction(total(self.under(name, pods), r) - self.min(name, r)) / max(self.pool(r), 1)
+            for r in RANKED
+            if self.pooled(r)
+        ]
+        return max([0, *borrowed]) / Fraction(self.quotas[name].weight)
+
+    def may_take(self, pod, victim, contested, pods, taken):
+        """`taken` are the victims that were chosen before this one."""
+        outranked = victim.priority < pod.priority
+        mine, theirs = self.path(pod.namespace), self.path(victim.namespace)
+        if mine == theirs:
+            return outranked
+        if not theirs:
+            reclaims = outranked or self.args["podsWithoutQuota"] == "Reclaim"
+            return reclaims and self.entitled(pod, mine, contested, pods)
+        mine, theirs = [q for q in mine if q not in theirs], [q for q in theirs if q not in mine]
+        staying = [
+            p for p in pods if not p.terminating and p not in taken and (victim.nominated or not p.nominated)
+        ]
+        above_min = any(
+            all(total(self.under(level, staying), r) > self.min(level, r) for level in theirs)
+            for r in contested
+            if r in victim.request
+        )
+        if not above_min or not victim.preemptible:
+            return False
+        if not mine:
+            return outranked
+        if self.entitled(pod, mine, contested, pods):
+            return True
+        my_share = self.share(mine[-1], [pod, *(p for p in pods if not p.terminating)])
+        after = self.share(theirs[-1], [p for p in staying if p != victim])
+        return self.args["fairSharing"] and my_share <= after and my_share < self.share(theirs[-1], staying)
+
+    def may_take_all(self, pod, victims, contested, pods):
+        return any(
+            all(
+                self.may_take(pod, victim, contested, pods, order[:index])
+                for index, victim in enumerate(order)
+            )
+            for order in permutations(victims)
+        )
+
+    def fits_without(self, pod, node, victims, pods, paid=frozenset()):
+        """Once these victims and all departing pods have gone. The pool rule is waived for `paid`."""
+        before = after_departures(pods)
+        after = [other for other in before if other not in victims]
+        if self.short_on_node(pod, node, after) or self.short_under_limits(pod, after):
+            return False
+        counted = [other for other in pods if other.namespace in self.quotas]
+        for r in self.short_in_pool(pod, after) - paid:
+            departing = total(counted, r) - total(after_departures(counted), r)
+            spare = max(departing - total([other for other in counted if other.nominated], r), 0)
+            no_worse = self.claim(None, r, [*after, pod]) - spare <= self.claim(None, r, before)
+            if not (
+                no_worse and self.entitled(pod, [pod.namespace], self.contested(pod, node, pods, paid), pods)
+            ):
+                return False
+        return True
+
+    def contested(self, pod, node, pods, paid=frozenset()):
+        later = after_departures(pods)
+        in_pool = self.short_in_pool(pod, later) - paid
+        return self.short_on_node(pod, node, later) | self.short_under_limits(pod, later) | in_pool
+
+
+def after_departures(pods):
+    return [pod for pod in pods if not pod.terminating or pod.overdue]
