@@ -1,23 +1,92 @@
-"""Reads the YAML or JSON documents of a file."""
+"""The one reader of YAML and JSON files. A document is plain JSON data, as kubectl would send it."""
 
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from berth.errors import UserError
+from berth.manifests.json_stream import parse_json
+from berth.manifests.source import Source, read_source
+from berth.manifests.yaml_stream import LOADER, parse_yaml
+
+Step = str | int
+
+_JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*["}]|\])')
 
 
 @dataclass(frozen=True)
 class Document:
     content: Any
-    where: str  # the file, for messages
+    source: Source
+    start: int  # offsets in the source's text
+    end: int
+
+    def where(self, path: Sequence[Step] = ()) -> str:
+        """FILE:LINE of a field, or of the nearest one around it that is written down."""
+        node, lines = self._tree, 0
+        if node is not None:
+            lines = node.start_mark.line
+        for step in path:
+            if isinstance(node, yaml.MappingNode):
+                named, node = next((pair for pair in node.value if pair[0].value == step), (None, None))
+            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+                named = node = node.value[step]
+            else:
+                break
+            lines = lines if named is None else named.start_mark.line
+        return f"{self.source.name}:{self.source.line_at(self.start) + lines}"
+
+    @cached_property
+    def _tree(self) -> Any:
+        """Only messages need lines, so they are found by reading the document again."""
+        with suppress(yaml.YAMLError):
+            return yaml.compose(self.source.text[self.start : self.end], LOADER)
+        return None
 
 
 def read_documents(path: Path) -> list[Document]:
+    """The documents that are not empty. `-` is standard input."""
+    return parse_documents(read_source(path))
+
+
+def parse_documents(source: Source) -> list[Document]:
+    parsed = _parse(source)
+    return [Document(content, source, start, end) for content, start, end in parsed if content is not None]
+
+
+def _parse(source: Source) -> list[tuple[Any, int, int]]:
+    json_error = None
+    if _JSON_START.match(source.text):
+        try:
+            return list(parse_json(source))
+        except UserError as error:
+            json_error = error  # it may be YAML all the same, with comments or `---`
     try:
-        contents = list(yaml.safe_load_all(path.read_bytes()))
-    except (OSError, yaml.YAMLError) as error:
-        raise UserError(f"{path}: {error}") from None
-    return [Document(content, str(path)) for content in contents if content is not None]
+        return list(parse_yaml(source))
+    except yaml.YAMLError as error:
+        raise json_error or _syntax_error(source, error) from None
+
+
+def _syntax_error(source: Source, error: yaml.YAMLError) -> UserError:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        found = yaml.reader.Reader.NON_PRINTABLE.search(source.text)
+        cause = f"YAML does not allow the character {found[0]!r}" if found else str(error)
+        return source.error(source.line_at(found.start() if found else 0), cause)
+    lines = source.text.split("\n")
+    index = min(error.problem_mark.line, len(lines) - 1)
+    cause = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line != index:
+        cause += f" ({error.context} from line {error.context_mark.line + 1})"
+    if re.match(r"[ -]*\t", lines[index]):
+        cause += "; indent with spaces, not tabs"
+    elif "{{" in lines[index]:
+        cause += "; if this is a template, render it first"
+    elif any(not char.isprintable() for line in lines[max(index - 1, 0) : index + 1] for char in line):
+        cause += "; there is an invisible character here, such as a no-break space"
+    return source.error(index + 1, cause)

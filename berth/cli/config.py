@@ -1,0 +1,30 @@
+"""`berth config check` and `berth crds`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from berth.cli import options
+from berth.cli.options import Format
+from berth.cli.output import render
+
+
+def check(
+    file: Annotated[Path | None, typer.Argument(help="Without it: the default configuration.")] = None,
+    output: options.Output = Format.TABLE,
+) -> None:
+    """Check a KubeSchedulerConfiguration, and print each profile's plugins, args and events."""
+    from berth.cli.tables import configuration_lines
+    from berth.config import load_configuration
+    from berth.explain.profiles import configuration_view
+
+    view = configuration_view(load_configuration(file))
+    print(render(output, view, lambda: configuration_lines(view)))
+
+
+def crds() -> None:
+    """Print the two CustomResourceDefinitions, for `kubectl apply -f -`."""
+    from crds import manifests
+
+    print("---\n".join(manifests()), end="")

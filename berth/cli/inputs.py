@@ -1,0 +1,80 @@
+"""From a command's options to an offline core that holds the files, the cluster, or both."""
+
+import gc
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from berth.cli.output import progress, warn
+from berth.config import load_configuration
+from berth.errors import UserError
+from berth.manifests.files import read_files
+from berth.simulator.cluster import OfflineCluster
+from berth.simulator.scenario import POLICIES, Arrangement
+from berth.simulator.simulation import Simulation
+from common.framework.plugin import Plugin
+from common.objects.record import Kind
+
+if TYPE_CHECKING:
+    from berth.cli.live import LiveCluster
+
+
+class Inputs:
+    def __init__(
+        self,
+        paths: Sequence[Path] | None,
+        *,
+        recursive: bool,
+        from_cluster: bool,
+        config: Path | None,
+        kubeconfig: Path | None,
+        context: str | None,
+    ) -> None:
+        self.paths, self._recursive = paths or (), recursive
+        self.reads_cluster = from_cluster or not paths
+        if not self.reads_cluster and (kubeconfig or context):
+            warn("with -f, the cluster is read only if --from-cluster is given")
+        configuration = load_configuration(config)
+        self._access = kubeconfig or configuration.client_connection.kubeconfig, context
+        self.cluster = OfflineCluster(configuration)
+
+    @cached_property
+    def live(self) -> "LiveCluster":
+        from berth.cli.live import LiveCluster  # the client libraries take a second to load
+
+        return LiveCluster(*self._access)
+
+    def default_namespace(self, given: str | None) -> str:
+        return given or (self.live.namespace if self.reads_cluster else "default")
+
+    def load(self, namespace: str | None = None, kinds: Sequence[Kind[Any]] | None = None) -> Simulation:
+        """Files are simulated, and a cluster alone is left as it is. `kinds` are enough for the latter."""
+        simulation = self.prepare(namespace, None if self.paths else kinds)
+        if self.paths:
+            run(simulation)
+        else:
+            simulation.freeze()
+        return simulation
+
+    def prepare(self, namespace: str | None, kinds: Sequence[Kind[Any]] | None = None) -> Simulation:
+        gc.set_threshold(100_000, 50, 50)  # loading makes millions of objects, and no garbage
+        cluster, files = self.cluster, read_files(self.paths, recursive=self._recursive)
+        if self.reads_cluster:
+            files.insert(
+                0, self.live.snapshot(kinds or cluster.scheduler.kinds, POLICIES if self.paths else ())
+            )
+        profiles = list(cluster.host.profiles)
+        arrangement = Arrangement(cluster.scheduler.kinds, profiles, self.default_namespace(namespace), warn)
+        scenario = arrangement.arrange(files, time.time() if self.reads_cluster else None)
+        return Simulation(cluster, scenario)
+
+    def require(self, plugin: type[Plugin]) -> None:
+        if self.cluster.plugin(plugin) is None:
+            raise UserError(f"no profile of the configuration enables {plugin.name}")
+
+
+def run(simulation: Simulation) -> None:
+    with progress("Scheduling", simulation.pending) as advance:
+        simulation.run(advance)

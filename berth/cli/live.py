@@ -1,0 +1,114 @@
+"""Reads a cluster, once or as it changes. Nothing here writes to it."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from kubernetes.config.kube_config import KubeConfigMerger
+
+from berth.cli.output import progress, warn
+from berth.errors import UserError
+from berth.manifests.manifest import Manifest
+from berth.simulator.cluster import OfflineCluster
+from berth.simulator.listener import Listener
+from common.kube.client import Client
+from common.kube.credentials import Authenticator
+from common.kube.errors import ApiError, CredentialsError
+from common.kube.informer import Informer, State
+from common.kube.listing import pages
+from common.objects.record import Kind
+
+_FRAME_SECONDS = 0.5
+
+
+class LiveCluster:
+    def __init__(self, kubeconfig: str | Path | None, context: str | None) -> None:
+        self._kubeconfig, self._context = str(kubeconfig or "") or os.environ.get("KUBECONFIG"), context
+        try:
+            self._authenticator = Authenticator(kubeconfig, context)
+        except CredentialsError as error:
+            raise UserError(str(error)) from None
+
+    @property
+    def namespace(self) -> str:
+        """The context's, as kubectl takes it."""
+        merged = KubeConfigMerger(self._kubeconfig or os.path.expanduser("~/.kube/config"))
+        files = merged.config_files.values()  # the first to say something wins
+        name = self._context or next(filter(None, (file.get("current-context") for file in files)), None)
+        contexts = (
+            one["context"] for file in files for one in file.get("contexts") or () if one["name"] == name
+        )
+        return next((str(context.get("namespace") or "") for context in contexts), "") or "default"
+
+    def snapshot(self, kinds: Sequence[Kind[Any]], optional: Sequence[Kind[Any]] = ()) -> list[Manifest]:
+        """A kind that the cluster does not serve is empty, and so is an `optional` one that is forbidden."""
+        return asyncio.run(self._snapshot([*kinds, *optional], optional))
+
+    def watch(self, cluster: OfflineCluster, kinds: Sequence[Kind[Any]], show: Callable[[], None]) -> None:
+        """Keep `cluster` in step, and call `show` after changes. It ends only by an exception."""
+        asyncio.run(self._watch(cluster, kinds, show))
+
+    async def _snapshot(self, kinds: Sequence[Kind[Any]], optional: Sequence[Kind[Any]]) -> list[Manifest]:
+        manifests: list[Manifest] = []
+        async with Client(self._authenticator) as client:
+            await client.request("GET", "/version")  # a list would try again for a while
+            with progress("Reading the cluster", len(kinds)) as advance:
+                for done, kind in enumerate({kind.resource: kind for kind in kinds}.values()):
+                    advance(done)
+                    try:
+                        manifests += await _list(client, kind)
+                    except ApiError as error:
+                        if error.status != 404 and not (error.status == 403 and kind in optional):
+                            raise
+                        warn(f"going on without {kind.resource}: {error}")
+        return manifests
+
+    async def _watch(
+        self, cluster: OfflineCluster, kinds: Sequence[Kind[Any]], show: Callable[[], None]
+    ) -> None:
+        async with Client(self._authenticator) as client:
+            for kind in kinds:  # an informer would try again for ever
+                await client.request("GET", f"{kind.path()}?limit=1")
+            feed = _Feed(cluster)
+            informers = [Informer(client, kind, feed) for kind in kinds]
+            tasks = [asyncio.create_task(informer.run()) for informer in informers]
+            try:
+                while not (ended := (await asyncio.wait(tasks, timeout=_FRAME_SECONDS))[0]):
+                    if all(informer.state is State.WATCHING for informer in informers):
+                        cluster.now = time.time()
+                        cluster.run_due_timers()
+                        show()
+                ended.pop().result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _list(client: Client, kind: Kind[Any]) -> list[Manifest]:
+    manifests = []
+    async with aclosing(pages(client, kind)) as listing:
+        async for page in listing:
+            for item in page.items or ():
+                content = msgspec.json.decode(item) | {"apiVersion": kind.api_version, "kind": kind.name}
+                content["metadata"].pop("managedFields", None)
+                manifests.append(Manifest(content))
+    return manifests
+
+
+class _Feed(Listener):
+    def __init__(self, cluster: OfflineCluster) -> None:
+        self._cluster = cluster
+
+    def put(self, kind: Kind[Any], record: Any) -> None:
+        self._cluster.now = time.time()
+        self._cluster.scheduler.put(kind, record)
+
+    def delete(self, kind: Kind[Any], record: Any) -> None:
+        self._cluster.now = time.time()
+        self._cluster.scheduler.delete(kind, record)

@@ -1,0 +1,45 @@
+"""The options that several commands share, spelt as kubectl spells them."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+
+
+Files = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--filename",
+        "-f",
+        metavar="PATH",
+        help="A manifest, a folder of them, or - for stdin. May be repeated.",
+    ),
+]
+Recursive = Annotated[
+    bool, typer.Option("--recursive", "-R", help="Read the folders inside -f's folders too.")
+]
+FromCluster = Annotated[
+    bool, typer.Option("--from-cluster", help="Start from the cluster's objects, and apply -f to a copy.")
+]
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", help="A KubeSchedulerConfiguration. Without it: one profile, berth, with both plugins."
+    ),
+]
+Kubeconfig = Annotated[
+    Path | None, typer.Option("--kubeconfig", help="Without it: KUBECONFIG, the pod's, or ~/.kube/config.")
+]
+Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig's context to use.")]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="The namespace of whatever is given without one.")
+]
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+Watch = Annotated[bool, typer.Option("--watch", "-w", help="Print again whenever the result changes.")]

@@ -1,0 +1,123 @@
+"""`berth quotas` and `berth topology`."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from berth.cli import options
+from berth.cli.options import Format
+from berth.cli.output import render, show_frame
+from berth.errors import UserError
+
+if TYPE_CHECKING:
+    from berth.cli.inputs import Inputs
+    from common.objects.record import Kind
+
+
+def quotas(
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="Only the quotas over this namespace.")
+    ] = None,
+    watch: options.Watch = False,
+    files: options.Files = None,
+    recursive: options.Recursive = False,
+    from_cluster: options.FromCluster = False,
+    config: options.Config = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    output: options.Output = Format.TABLE,
+) -> None:
+    """Show the quota tree, and what is borrowed, lent and waiting.
+
+    In a bar, # is used within min, + is borrowed, - is idle min, and . is what is left under max.
+    """
+    from berth.cli.inputs import Inputs
+    from berth.cli.tables import quota_lines
+    from berth.explain.quotas import over_namespace, quota_views
+    from common.objects.pod import POD
+    from common.objects.record import NAMESPACE
+    from crds.elasticquota import ELASTIC_QUOTA
+    from elasticquota.plugin import CapacityScheduling
+
+    def frame() -> str:
+        views = quota_views(inputs.cluster)
+        views = over_namespace(views, namespace) if namespace else views
+        return render(
+            output, {"quotas": views}, lambda: quota_lines(views) if views else ["No quotas found."]
+        )
+
+    inputs = Inputs(
+        files,
+        recursive=recursive,
+        from_cluster=from_cluster,
+        config=config,
+        kubeconfig=kubeconfig,
+        context=context,
+    )
+    inputs.require(CapacityScheduling)
+    _show(inputs, [ELASTIC_QUOTA, NAMESPACE, POD], frame, output, watch=watch)
+
+
+def topology(
+    node: Annotated[str | None, typer.Argument(help="Without it: every node that has a report.")] = None,
+    watch: options.Watch = False,
+    files: options.Files = None,
+    recursive: options.Recursive = False,
+    from_cluster: options.FromCluster = False,
+    config: options.Config = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    output: options.Output = Format.TABLE,
+) -> None:
+    """Show what each NUMA zone has free.
+
+    RESERVED is held by pods that the node's report does not count yet.
+    """
+    from berth.cli.inputs import Inputs
+    from berth.cli.tables import topology_lines
+    from berth.explain import NotFoundError
+    from berth.explain.zones import topology_views
+    from common.objects.node import NODE
+    from common.objects.pod import POD
+    from crds.noderesourcetopology import NODE_RESOURCE_TOPOLOGY
+    from noderesourcetopology.plugin import NodeResourceTopologyMatch
+
+    def frame() -> str:
+        views = topology_views(inputs.cluster, [node] if node else None)
+        if node and not views and not watch:
+            raise NotFoundError(f"there is no NodeResourceTopology for node {node}")
+        return render(
+            output, {"nodes": views}, lambda: topology_lines(views) if views else ["No reports found."]
+        )
+
+    inputs = Inputs(
+        files,
+        recursive=recursive,
+        from_cluster=from_cluster,
+        config=config,
+        kubeconfig=kubeconfig,
+        context=context,
+    )
+    inputs.require(NodeResourceTopologyMatch)
+    _show(inputs, [NODE, NODE_RESOURCE_TOPOLOGY, POD], frame, output, watch=watch)
+
+
+def _show(
+    inputs: "Inputs", kinds: Sequence["Kind[Any]"], frame: Callable[[], str], output: Format, *, watch: bool
+) -> None:
+    if not watch:
+        inputs.load(kinds=kinds)
+        print(frame())
+        return
+    if inputs.paths:
+        raise UserError("--watch follows a cluster, so it cannot be used with -f")
+    last = None
+
+    def show_if_changed() -> None:
+        nonlocal last
+        if (latest := frame()) != last:
+            show_frame(latest, output, first=last is None)
+            last = latest
+
+    inputs.live.watch(inputs.cluster, kinds, show_if_changed)

@@ -1,0 +1,40 @@
+"""The nodes that come nearest to taking a pod."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from berth.simulator.cluster import OfflineCluster
+from common.accounting.holding import NodeInfo
+from common.framework.plugin import Plugin
+from common.framework.status import CycleState, Refusal
+from common.objects.pod import Pod
+
+
+@dataclass(frozen=True)
+class Miss:
+    node: NodeInfo
+    refusals: list[tuple[Plugin, Refusal]]
+
+    @property
+    def reasons(self) -> list[str]:
+        row = np.array([self.node.row], np.intp)
+        return [r.reason if isinstance(r.reason, str) else r.reason(row) for _, r in self.refusals]
+
+
+def nearest_misses(cluster: OfflineCluster, pod: Pod, most: int) -> list[Miss]:
+    """Those with the fewest refusals, and then with the largest part of the request free."""
+    ledger, profile = cluster.host.ledger, cluster.host.profiles[pod.scheduler_name]
+    nodes = ledger.nodes
+    with ledger.what_if() as what_if:
+        what_if.lift_all(filter(None, [ledger.holdings.get(pod.uid)]))  # its own nomination
+        refusals = profile.refusals(pod, CycleState(), nodes.rows)
+        distance = np.zeros(len(nodes.by_row))
+        for _, refusal in refusals:
+            distance += refusal.mask * (1.5 if refusal.unresolvable else 1)
+        refused = np.flatnonzero((distance > 0) & nodes.exists.values[nodes.rows])
+        for name, amount in pod.request.on_node.items():
+            free = nodes.allocatable(name, nodes.rows) - nodes.requested(name, nodes.rows)
+            distance += np.clip(1 - free / float(amount), 0, 1) / (4 * len(pod.request.on_node))
+    rows = refused[np.argsort(distance[refused], kind="stable")][:most].tolist()
+    return [Miss(nodes.at(row), [(plugin, one) for plugin, one in refusals if one.mask[row]]) for row in rows]

@@ -1,0 +1,55 @@
+"""How a simulation ended."""
+
+from berth.explain.quotas import QuotaView, quota_views
+from berth.explain.view import View, natural
+from berth.explain.zones import zones_of
+from berth.simulator.simulation import Simulation
+
+
+class PodView(View):
+    namespace: str
+    name: str
+    node: str | None
+    reason: str | None
+    status: str
+    zones: list[str]
+
+
+class EvictionView(View):
+    namespace: str
+    name: str
+    node: str
+    preemptor: str
+    reason: str
+
+
+class Outcome(View):
+    pods: list[PodView]
+    quotas: list[QuotaView]
+    evictions: list[EvictionView]
+
+
+def outcome_of(simulation: Simulation) -> Outcome:
+    fates = sorted(simulation.fates(), key=lambda fate: (fate.pod.namespace, natural(fate.pod.name)))
+    pods = [
+        PodView(
+            namespace=fate.pod.namespace,
+            name=fate.pod.name,
+            node=fate.node,
+            reason=fate.reason or None,
+            status=fate.status,
+            zones=zones_of(fate.pod) if fate.node else [],
+        )
+        for fate in fates
+    ]
+    evictions = [
+        EvictionView(
+            namespace=eviction.victim.namespace,
+            name=eviction.victim.name,
+            node=eviction.node,
+            preemptor=eviction.preemptor.key,
+            reason=eviction.message.partition(": ")[2],
+        )
+        for eviction in simulation.evictions.values()
+    ]
+    return Outcome(pods=pods, quotas=quota_views(simulation.cluster), evictions=evictions)

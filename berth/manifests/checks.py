@@ -1,0 +1,132 @@
+"""Cleans a manifest as the API server's decoder would, and finds the slips that would mislead.
+
+What cannot be read is an error. A field that Berth does not know is only a warning, since a newer
+Kubernetes may have added it.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from berth.config.validation import nearest
+from berth.manifests.documents import Step
+from berth.manifests.manifest import Data, Manifest
+from berth.manifests.scalars import spelled
+from common.objects.quantity import QuantityError, parse_quantity
+from common.objects.record import Record
+
+Path = tuple[Step, ...]
+
+_TEXT_MAPS = {"labels", "annotations", "nodeSelector", "matchLabels"}
+_RESOURCE_LISTS = {"requests", "limits", "overhead", "allocatable", "capacity", "default", "defaultRequest"}
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+_METADATA = """annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers
+    generateName generation labels name namespace ownerReferences resourceVersion selfLink uid"""
+_POD_SPEC = """activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy
+    enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname
+    hostnameOverride imagePullSecrets initContainers nodeName nodeSelector os overhead preemptionPolicy
+    priority priorityClassName readinessGates resourceClaims resources restartPolicy runtimeClassName
+    schedulerName schedulingGates securityContext serviceAccount serviceAccountName setHostnameAsFQDN
+    shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations topologySpreadConstraints
+    volumes"""
+_CONTAINER = """args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports
+    readinessProbe resizePolicy resources restartPolicy restartPolicyRules securityContext startupProbe
+    stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts
+    workingDir"""
+_OBJECT = "apiVersion kind metadata spec status"
+_RESOURCES = "claims limits requests"
+_AFFINITY = "preferredDuringSchedulingIgnoredDuringExecution requiredDuringSchedulingIgnoredDuringExecution"
+_POD = {
+    "": _OBJECT,
+    "metadata": _METADATA,
+    "spec": _POD_SPEC,
+    "spec.resources": _RESOURCES,
+    "spec.affinity": "nodeAffinity podAffinity podAntiAffinity",
+    **{f"spec.affinity.{name}": _AFFINITY for name in ("nodeAffinity", "podAffinity", "podAntiAffinity")},
+    **{f"spec.{name}": _CONTAINER for name in ("containers", "initContainers")},
+    **{f"spec.{name}.resources": _RESOURCES for name in ("containers", "initContainers")},
+}
+_WORKLOAD = {"": _OBJECT, "metadata": _METADATA} | {
+    f"spec.template.{path}".rstrip("."): names for path, names in _POD.items()
+}
+_DEPLOYMENT = """minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit selector
+    strategy template"""
+_NODE_SPEC = "configSource externalID podCIDR podCIDRs providerID taints unschedulable"
+# By kind and then by path, without list indexes: the fields that may be there.
+_FIELDS = {
+    kind: {path: frozenset(names.split()) for path, names in fields.items()}
+    for kind, fields in {
+        "Pod": _POD,
+        "Deployment": _WORKLOAD | {"spec": _DEPLOYMENT},
+        "StatefulSet": _WORKLOAD,
+        "Job": _WORKLOAD,
+        "Node": {"": _OBJECT, "metadata": _METADATA, "spec": _NODE_SPEC},
+        "ElasticQuota": {"": _OBJECT, "metadata": _METADATA, "spec": "min max"},
+        "NodeResourceTopology": {"": "apiVersion attributes kind metadata topologyPolicies zones"},
+    }.items()
+}
+
+
+def clean(manifest: Manifest) -> None:
+    """Drops nulls, and leaves the manifest with data of its own that no alias shares."""
+    manifest.content = _cleaned(manifest, manifest.content, ())
+    metadata = manifest.read(Record).metadata
+    if not metadata.name and not isinstance(manifest.metadata.get("generateName"), str):
+        raise manifest.error("a name is required", "metadata")
+
+
+def doubts(manifest: Manifest) -> Iterator[tuple[str, Path]]:
+    """What the API server would refuse, though Berth can go on."""
+    if fields := _FIELDS.get(manifest.kind):
+        for field in ("name", "namespace"):
+            if (name := manifest.metadata.get(field)) and not _NAME.fullmatch(name):
+                yield f"the API server would refuse {name!r:.80}", ("metadata", field)
+        yield from _unknown_fields(fields, manifest.content, "", ())
+
+
+def _cleaned(manifest: Manifest, value: Any, path: Path) -> Any:
+    if isinstance(value, list):
+        return [_cleaned(manifest, item, (*path, i)) for i, item in enumerate(value) if item is not None]
+    if not isinstance(value, dict):
+        return value
+    # A custom resource may use these words for anything.
+    if path and (path[0] == "metadata" or "." not in manifest.group):
+        if path[-1] in _TEXT_MAPS:
+            return {key: _text(manifest, text, (*path, key)) for key, text in value.items()}
+        if path[-1] in _RESOURCE_LISTS:
+            _check_amounts(manifest, value, path)
+    kept = ((key, item) for key, item in value.items() if item is not None and key != "managedFields")
+    return {key: _cleaned(manifest, item, (*path, key)) for key, item in kept}
+
+
+def _text(manifest: Manifest, value: Any, path: Path) -> str:
+    if value is not None and not isinstance(value, str):
+        raise manifest.error(f"must be text, and YAML reads this as {spelled(value):.40}; quote it", *path)
+    return value or ""
+
+
+def _check_amounts(manifest: Manifest, amounts: Data, path: Path) -> None:
+    for name, amount in amounts.items():
+        try:
+            if amount is not None and parse_quantity(amount) < 0:
+                raise QuantityError(f"{amount} is negative")
+        except QuantityError as error:
+            raise manifest.error(str(error), *path, name) from None
+
+
+def _unknown_fields(
+    fields: dict[str, frozenset[str]], value: Any, place: str, path: Path
+) -> Iterator[tuple[str, Path]]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _unknown_fields(fields, item, place, (*path, index))
+    elif isinstance(value, dict):
+        known = fields.get(place)
+        for key, item in value.items():
+            inner = f"{place}.{key}".lstrip(".")
+            if inner in fields or inner == "spec":
+                yield from _unknown_fields(fields, item, inner, (*path, key))
+            elif known is not None and key not in known:
+                hint = f"; did you mean {match}?" if (match := nearest(key, known, 0.75)) else ""
+                yield f"unknown field, which is ignored{hint}", (*path, key)

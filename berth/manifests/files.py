@@ -1,0 +1,67 @@
+"""From `-f` arguments to the API objects of each file, with Lists unpacked."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from berth.errors import UserError
+from berth.manifests.documents import Document, Step, read_documents
+from berth.manifests.manifest import Data, Manifest
+from berth.manifests.source import STANDARD_INPUT
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+# Where these kinds were served before. Berth reads nothing that has changed since.
+_MOVED = {
+    ("ElasticQuota", "scheduling.sigs.k8s.io/v1alpha1"): "scheduling.x-k8s.io/v1alpha1",
+    ("NodeResourceTopology", "topology.node.k8s.io/v1alpha1"): "topology.node.k8s.io/v1alpha2",
+    ("NodeResourceTopology", "topology.node.k8s.io/v1"): "topology.node.k8s.io/v1alpha2",
+}
+
+
+def read_files(paths: Iterable[Path], *, recursive: bool = False) -> list[list[Manifest]]:
+    """One list for each file, in the order given. A folder's files go by name."""
+    paths = list(paths)
+    files = [unpack(read_documents(file)) for path in paths for file in _files(path, recursive)]
+    if paths and not any(files):
+        raise UserError(f"there are no objects in {', '.join(map(str, paths))}")
+    return files
+
+
+def unpack(documents: Iterable[Document]) -> list[Manifest]:
+    return [manifest for document in documents for manifest in _objects(document, document.content, (), {})]
+
+
+def _files(path: Path, recursive: bool) -> list[Path]:
+    try:
+        if path == STANDARD_INPUT or not path.is_dir():
+            return [path]
+        entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+        return [
+            file
+            for entry in entries
+            if (recursive and not entry.is_symlink() if entry.is_dir() else entry.suffix.lower() in _SUFFIXES)
+            for file in _files(entry, recursive)
+        ]
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+
+
+def _objects(document: Document, value: Any, path: tuple[Step, ...], implied: Data) -> Iterator[Manifest]:
+    """`implied` is the type of a PodList's items, say, which the API server leaves out."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _objects(document, item, (*path, index), implied)
+    elif isinstance(value, dict):
+        manifest = Manifest(implied | value, document, path)
+        for field in ("kind", "apiVersion"):
+            if not (given := manifest.content.get(field)) or not isinstance(given, str):
+                raise manifest.error(f"{field} is not set, so this is not a Kubernetes object")
+        kind, version = manifest.kind, manifest.content["apiVersion"]
+        if kind.endswith("List") and "items" in value:
+            of_items = {} if kind == "List" else {"kind": kind.removesuffix("List"), "apiVersion": version}
+            yield from _objects(document, value["items"], (*path, "items"), of_items)
+        else:
+            manifest.content["apiVersion"] = _MOVED.get((kind, version), version)
+            yield manifest
+    elif value is not None:
+        raise UserError(f"{document.where(path)}: expected a Kubernetes object, not {value!r:.60}")

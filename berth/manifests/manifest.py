@@ -1,0 +1,104 @@
+"""One API object as plain data, which knows where it was written so that a message can point there."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from berth.errors import UserError
+from berth.manifests.documents import Document, Step
+
+T = TypeVar("T")
+Data = dict[str, Any]
+
+_DECODER_PATH = re.compile(r"(.*) - at `\$(.*)`", re.DOTALL)
+
+
+@dataclass(eq=False, slots=True)
+class Manifest:
+    content: Data
+    document: Document | None = None  # None for an object that was read from a cluster
+    path: tuple[Step, ...] = ()  # to it within the document: an item of a List, or a pod's template
+
+    @property
+    def kind(self) -> str:
+        return str(self.content["kind"])
+
+    @property
+    def group(self) -> str:
+        return group_of(self.content["apiVersion"])
+
+    @property
+    def metadata(self) -> Data:
+        metadata: Data = self.content["metadata"]
+        return metadata
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.metadata.get("namespace", ""))
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def live(self) -> bool:
+        return self.document is None
+
+    def is_a(self, group: str, *kinds: str) -> bool:
+        return self.kind in kinds and self.group == group
+
+    def derive(self, content: Data, *path: Step) -> "Manifest":
+        """An object that a controller would make from this part of it."""
+        return Manifest(content, self.document, (*self.path, *path))
+
+    def describe(self, cause: str, path: Sequence[Step] = ()) -> str:
+        """FILE:LINE: KIND NAME: FIELD: CAUSE, with the parts that are known."""
+        where = self.document.where((*self.path, *path)) if self.document else ""
+        metadata = self.content.get("metadata")
+        name = metadata.get("name", "") if isinstance(metadata, dict) else ""
+        what = f"{self.content.get('kind', '')!s:.80} {name!s:.253}".strip()
+        field = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in path)
+        return ": ".join(filter(None, (where, what, field.lstrip("."), cause)))
+
+    def error(self, cause: str, *path: Step) -> UserError:
+        return UserError(self.describe(cause, path))
+
+    def read(self, shape: type[T]) -> T:
+        with self.blamed():
+            return msgspec.convert(self.content, shape)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns a decoder's complaint into an error that points at the field."""
+        try:
+            yield
+        except (ValueError, msgspec.MsgspecError) as error:
+            match = _DECODER_PATH.fullmatch(str(error))
+            cause, path = match.groups() if match else (str(error), "")
+            steps = [int(index) if index else name for name, index in re.findall(r"\.(\w+)|\[(\d+)]", path)]
+            raise self.error(cause[:1].lower() + cause[1:].replace("`", ""), *steps) from None
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def merge(target: Any, patch: Any) -> Any:
+    """A JSON merge patch. It copies what it changes, as replicas share parts of their manifests."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge(merged.get(key), value)
+    return merged

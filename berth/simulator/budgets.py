@@ -1,0 +1,81 @@
+"""A stand-in for the disruption controller. Every pod that is on a node counts as healthy."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from berth.manifests.manifest import Manifest
+from berth.simulator.cluster import OfflineCluster
+from common.objects.disruption_budget import DISRUPTION_BUDGET, DisruptionBudget
+from common.objects.pod import POD, Pod
+from common.objects.record import Wire
+
+
+class _Spec(Wire, frozen=True):
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class _Status(Wire, frozen=True):
+    disruptions_allowed: int | None = None
+
+
+class _Budget(Wire, frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+@dataclass
+class _Count:
+    budget: DisruptionBudget
+    healthy: int
+    needed: int
+
+
+class DisruptionController:
+    def __init__(self, cluster: OfflineCluster, pending: Sequence[Manifest]) -> None:
+        self._cluster = cluster
+        self._counts: dict[str, list[_Count]] = {}  # by namespace
+        budgets = list(cluster.records(DISRUPTION_BUDGET).values())
+        pods: dict[str, list[Pod]] = {budget.namespace: [] for budget in budgets}
+        expected = (cluster.decode(POD, manifest) for manifest in pending if manifest.namespace in pods)
+        for pod in (*cluster.records(POD).values(), *expected):
+            if pod and pod.namespace in pods and not pod.finished and not pod.terminating:
+                pods[pod.namespace].append(pod)
+        for budget in budgets:
+            covered = [pod for pod in pods[budget.namespace] if budget.covers(pod)]
+            healthy = sum(bool(pod.node_name) for pod in covered)
+            needed = _needed(cluster.manifest(DISRUPTION_BUDGET, budget.key), healthy, len(covered))
+            self._counts.setdefault(budget.namespace, []).append(count := _Count(budget, healthy, needed))
+            self._write(count)
+
+    def count(self, pod: Pod, change: int) -> None:
+        """The pod has started (+1) or gone (-1)."""
+        for count in self._counts.get(pod.namespace, ()):
+            if count.budget.covers(pod):
+                count.healthy += change
+                self._write(count)
+
+    def _write(self, count: _Count) -> None:
+        status = {"disruptionsAllowed": max(count.healthy - count.needed, 0)}
+        self._cluster.patch(DISRUPTION_BUDGET, count.budget.key, {"status": status})
+
+
+def _needed(manifest: Manifest, healthy: int, expected: int) -> int:
+    """How many pods must stay. A status that was given is believed."""
+    budget = manifest.read(_Budget)
+
+    def pods(amount: int | str, field: str) -> int:
+        if isinstance(amount, int):
+            return amount
+        if not re.fullmatch(r"[0-9]{1,3}%", amount):
+            raise manifest.error(f"{amount!r:.40} is neither a number nor a percentage", "spec", field)
+        return -(-expected * int(amount[:-1]) // 100)
+
+    if budget.spec.max_unavailable is not None:
+        needed = expected - pods(budget.spec.max_unavailable, "maxUnavailable")
+    else:
+        needed = pods(budget.spec.min_available or 0, "minAvailable")
+    if (allowed := budget.status.disruptions_allowed) is None:
+        return needed
+    return healthy - allowed if allowed else max(needed, healthy)

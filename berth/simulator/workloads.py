@@ -1,0 +1,172 @@
+"""The pods that a workload's controller would create, beside those that the input already has."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice
+from typing import Annotated
+
+import msgspec
+
+from berth.manifests.manifest import Data, Manifest, merge
+from berth.simulator.admission import Admission
+from common.objects.record import ObjectMeta, Record, Wire
+
+MOST_PODS = 150_000  # what Kubernetes supports in one cluster
+WORKLOAD_KINDS = {
+    ("apps", "Deployment"),
+    ("apps", "ReplicaSet"),
+    ("apps", "StatefulSet"),
+    ("batch", "Job"),
+    ("", "ReplicationController"),
+}
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Identity = tuple[str, str, str]  # kind, namespace, name
+
+
+class _Template(Wire, frozen=True):
+    spec: Data
+    metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
+
+
+class _Ordinals(Wire, frozen=True):
+    start: _Count = 0
+
+
+class _Spec(Wire, frozen=True):
+    template: _Template
+    replicas: _Count = 1
+    parallelism: _Count = 1
+    completions: _Count | None = None
+    suspend: bool = False
+    ordinals: _Ordinals = _Ordinals()
+    volume_claim_templates: tuple[_Template, ...] = ()
+
+
+class _Status(Wire, frozen=True):
+    succeeded: int = 0
+    conditions: tuple[Data, ...] = ()
+
+
+class _Workload(Record, frozen=True, kw_only=True):
+    spec: _Spec
+    status: _Status = _Status()
+
+
+class Expansion:
+    def __init__(
+        self, objects: Iterable[Manifest], admission: Admission, warn: Callable[[str], None]
+    ) -> None:
+        self._admission, self._warn = admission, warn
+        self._present: set[_Identity] = set()
+        self._pods: dict[_Identity, list[Manifest]] = {}  # those that run or will, by workload
+        self._room = MOST_PODS
+        for manifest in objects:
+            self._present.add((manifest.kind, manifest.namespace, manifest.name))
+            if manifest.is_a("", "Pod") and not _finished(manifest):
+                for kind, name in set(_possible_owners(manifest)):
+                    self._pods.setdefault((kind, manifest.namespace, name), []).append(manifest)
+
+    def missing(self, manifest: Manifest) -> int:
+        """How many pods the workload lacks. Ask for all before expanding any, to refuse too many at once."""
+        workload = manifest.read(_Workload)
+        owner = workload.controller
+        if manifest.live or (owner and (owner.kind, manifest.namespace, owner.name) in self._present):
+            return 0
+        labels = workload.spec.template.metadata.labels.items()
+        existing = [
+            pod
+            for pod in self._pods.get((manifest.kind, manifest.namespace, manifest.name), ())
+            if pod.metadata.get("ownerReferences") or labels <= pod.metadata.get("labels", {}).items()
+        ]
+        if "uid" not in manifest.metadata and any(pod.live or "uid" in pod.metadata for pod in existing):
+            cause = f"its {len(existing)} pod(s) stay as they are: rollouts and scale-downs are not simulated"
+            self._warn(manifest.describe(cause))
+        lacking = max(_wanted(manifest.kind, workload) - len(existing), 0)
+        self._room -= lacking
+        if self._room < 0:
+            field = "parallelism" if manifest.kind == "Job" else "replicas"
+            raise manifest.error(f"the workloads add up to more than {MOST_PODS:,} pods", "spec", field)
+        return lacking
+
+    def expand(self, manifest: Manifest, pods: int) -> Iterator[Manifest]:
+        """That many admitted pods, named NAME-0 and so on, and the other objects that come with them."""
+        if not pods:
+            return
+        spec = manifest.read(_Workload).spec
+        owner = self._owner(manifest)
+        if owner is not manifest:
+            yield owner
+        reference = {"apiVersion": owner.content["apiVersion"], "kind": owner.kind, "name": owner.name}
+        labels = {"job-name": owner.name, "batch.kubernetes.io/job-name": owner.name}
+        metadata = {
+            "name": manifest.name,
+            "namespace": manifest.namespace,
+            "labels": (labels if owner.kind == "Job" else {}) | spec.template.metadata.labels,
+            "annotations": spec.template.metadata.annotations,
+            "ownerReferences": [reference | {"controller": True}],
+        }
+        content = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec.template.spec}
+        template = manifest.derive(content, "spec", "template")
+        self._admission.admit_pod(template)
+        names = (f"{manifest.name}-{ordinal}" for ordinal in count(spec.ordinals.start))
+        for name in islice((name for name in names if self._take("Pod", manifest.namespace, name)), pods):
+            pod = template.derive(merge(content, {"metadata": {"name": name}}))
+            yield from self._claims(manifest, pod, spec.volume_claim_templates)
+            yield pod
+
+    def _owner(self, manifest: Manifest) -> Manifest:
+        """Topology spread finds a Deployment's pods through their ReplicaSet."""
+        if manifest.kind != "Deployment":
+            return manifest
+        metadata = {"name": f"{manifest.name}-simulated", "namespace": manifest.namespace}
+        return manifest.derive(manifest.content | {"kind": "ReplicaSet", "metadata": metadata})
+
+    def _claims(self, owner: Manifest, pod: Manifest, templates: Iterable[_Template]) -> Iterator[Manifest]:
+        for index, template in enumerate(templates):
+            name = f"{template.metadata.name}-{pod.name}"
+            volume = {"name": template.metadata.name, "persistentVolumeClaim": {"claimName": name}}
+            volumes = [*pod.content["spec"].get("volumes", ()), volume]
+            pod.content = merge(pod.content, {"spec": {"volumes": volumes}})
+            if self._take("PersistentVolumeClaim", pod.namespace, name):
+                metadata = {"name": name, "namespace": pod.namespace}
+                claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata}
+                yield owner.derive(claim | {"spec": template.spec}, "spec", "volumeClaimTemplates", index)
+
+    def _take(self, kind: str, namespace: str, name: str) -> bool:
+        free = (kind, namespace, name) not in self._present
+        self._present.add((kind, namespace, name))
+        return free
+
+
+def _wanted(kind: str, workload: _Workload) -> int:
+    spec, status = workload.spec, workload.status
+    if workload.terminating:
+        return 0
+    if kind != "Job":
+        return spec.replicas
+    ended = any(
+        c.get("type") in ("Complete", "Failed") and c.get("status") == "True" for c in status.conditions
+    )
+    if ended or spec.suspend or (spec.completions is None and status.succeeded):
+        return 0
+    left = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
+    return min(spec.parallelism, left)
+
+
+def _finished(pod: Manifest) -> bool:
+    phase = pod.content.get("status", {}).get("phase")
+    return phase in ("Succeeded", "Failed") or "deletionTimestamp" in pod.metadata
+
+
+def _possible_owners(pod: Manifest) -> Iterator[tuple[str, str]]:
+    """A ReplicaSet is named after its Deployment, and a pod whose references were cut after its owner."""
+    references = pod.metadata.get("ownerReferences", ())
+    for reference in references:
+        kind, name = reference.get("kind", ""), reference.get("name", "")
+        yield kind, name
+        if kind == "ReplicaSet":
+            yield "Deployment", name.rpartition("-")[0]
+    if not references:
+        stem = pod.name.rpartition("-")[0]
+        yield from ((kind, stem) for _, kind in WORKLOAD_KINDS)
+        yield "Deployment", stem.rpartition("-")[0]

@@ -1,0 +1,12 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles:
+  - schedulerName: berth
+    plugins:
+      multiPoint:
+        enabled:
+          - name: CapacityScheduling
+    pluginConfig:
+      - name: CapacityScheduling
+        args:
+          fairSharing: true
