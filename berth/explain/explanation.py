@@ -123,7 +123,7 @@ def _explain(cluster: OfflineCluster, pod: Pod) -> Explanation:
 
 def wake_ups(plugin: str, registrations: Iterable[Registration[Any]]) -> list[WakeUp]:
     """One for each resource."""
-    by_resource: dict[str, Action] = msgspec.field(default_factory=dict)
+    by_resource: dict[str, Action] = {}
     for one in registrations:
         by_resource[one.kind.resource] = by_resource.get(one.kind.resource, Action(0)) | one.actions
     return [
@@ -193,7 +193,7 @@ def _limits(cluster: OfflineCluster, pod: Pod) -> list[QuotaLimit]:
 
 
 def _refused(cluster: OfflineCluster, verdict: Verdict) -> Iterator[RefusedGroup]:
-    groups: dict[tuple[str, str], list[str]] = msgspec.field(default_factory=dict)
+    groups: dict[tuple[str, str], list[str]] = {}
     for group in verdict.refused:
         names = (cluster.host.ledger.nodes.at(row).name for row in group.rows.tolist())
         groups.setdefault((group.plugin.name, group.reason), []).extend(names)

@@ -69,7 +69,7 @@ def quota_views(cluster: OfflineCluster) -> list[QuotaView]:
 
 
 def _waiting(cluster: OfflineCluster, tree: Tree) -> tuple[dict[Quota, dict[str, int]], Counter[Quota]]:
-    amounts: dict[Quota, dict[str, int]] = msgspec.field(default_factory=dict)
+    amounts: dict[Quota, dict[str, int]] = {}
     pods: Counter[Quota] = Counter()
     for pod in cluster.records(POD).values():
         quota = tree.by_namespace.get(pod.namespace)
