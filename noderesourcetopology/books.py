@@ -8,7 +8,7 @@ Events only note what happened. `settle` draws the conclusions when they are nee
 reports and pods may come in any order.
 """
 
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from math import inf
 
 from common.accounting.holding import Holding
@@ -17,19 +17,15 @@ from common.objects.resources import add
 from crds.noderesourcetopology import Amounts, Layout, Report
 from noderesourcetopology.annotation import is_possible, read_placement
 from noderesourcetopology.claims import Claim, Departure, Standing, credited
+from noderesourcetopology.doubt import Doubt, has_second_opinion, machine_of_pods, resolve
 from noderesourcetopology.figures import retrace, shifted, weigh
-from noderesourcetopology.fingerprint import digest, find_pods
 from noderesourcetopology.kubelet import Rejection
-from noderesourcetopology.machine import plus
-from noderesourcetopology.needs import Needs, listed, needs_of
+from noderesourcetopology.machine import Machine, plus
+from noderesourcetopology.matching import digest_of, is_visible, mark_departed, mark_present, pods_seen
+from noderesourcetopology.needs import Needs, needs_of
 from noderesourcetopology.outlook import Outlook, admit, possible_machines
 
 _MOST_DEPARTURES = 256
-_OLD_PODS_DOUBTED = 16  # a stalled exporter may have missed even pods that started long ago
-
-
-def _digest(pod: Pod) -> int:
-    return digest(pod.namespace, pod.name)
 
 
 class NodeBook:
@@ -49,6 +45,7 @@ class NodeBook:
         self._match_due = False
         self._unmatched_since: float | None = None
         self._unreflected = False
+        self._doubt: Doubt | None = None
         # What reports have given back beyond what departures explain: some pod ended unannounced.
         self._surplus: dict[str, int] = {}
         self._outlook: Outlook | None = None
@@ -78,7 +75,9 @@ class NodeBook:
         if pod.start_time is not None or pod.phase == "Running":
             claim.started = min(pod.started, now)
         claim.late = not pod.node_name or pod.created > self._received
-        claim.namesake = bool(self._departures) and _digest(pod) in {gone.digest for gone in self._departures}
+        claim.namesake = bool(self._departures) and digest_of(pod) in {
+            gone.digest for gone in self._departures
+        }
         return True
 
     def _update(self, claim: Claim, holding: Holding, now: float) -> bool:
@@ -96,7 +95,7 @@ class NodeBook:
         if claim and claim.counted and claim.exposed and claim.explains(self._surplus):
             claim.standing = Standing.RELEASED
         if pod.node_name and self.report and (claim or self.report.fingerprint):
-            self._departures.append(Departure(uid, _digest(pod), now, claim))
+            self._departures.append(Departure(uid, digest_of(pod), now, claim))
             del self._departures[:-_MOST_DEPARTURES]
 
     def finish(self, pod: Pod) -> None:
@@ -115,6 +114,8 @@ class NodeBook:
         self._match_due = bool(report and report.fingerprint)
         if not self._match_due:
             self._unmatched_since = None
+        if report and self._layout is None:
+            self._doubt = Doubt(now, report.available)
         if old and report and old.layout is report.layout:
             self._compare(old, report)
         else:
@@ -127,6 +128,7 @@ class NodeBook:
         for claim in self.claims.values():
             if claim.standing is Standing.GLIMPSED:
                 claim.standing = Standing.PENDING
+            claim.by_report = None
             if report and claim.placement:
                 same_zones = self._layout is not None and self._layout.ids == report.layout.ids
                 if not same_zones or not is_possible(claim.placement, claim.needs, report.layout):
@@ -150,7 +152,7 @@ class NodeBook:
     # Conclusions.
 
     def settle(self, now: float, delay: float) -> bool:
-        """Returns whether a charge has ended."""
+        """Returns whether a pod that was refused might fit now."""
         self._outlook = None
         if (report := self.report) is None:
             return False
@@ -161,27 +163,42 @@ class NodeBook:
                 claim.placement = read_placement(claim.pod, claim.needs, report.layout)
         if self._match_due:
             self._match(report, now - delay)
-        overdue = now >= self.deadline(delay)
-        if not self._matched and (overdue or not all(claim.late for claim in unjudged)):
-            self._retrace(report, overdue=overdue)
-        if overdue:
-            self._let_time_decide(now, delay)
+        if now >= self.deadline(delay):
+            self._let_time_decide(report, now, delay)
+        doubt_expired = self._doubt is not None and now >= self._doubt.since + delay
+        if self._doubt:
+            self._review(self._doubt, report, expired=doubt_expired)
         for claim in unjudged:
             if claim.pending:
                 self._judge(report, claim)
             claim.judged = True
-        return not all(claim.pending for claim in charged)
+        return doubt_expired or not all(claim.pending for claim in charged)
 
-    def _retrace(self, report: Report, *, overdue: bool) -> None:
-        claims, available = self.claims.values(), report.available
-        # After a restart there is no earlier report, but the known pods may account for all that is in use.
-        if retrace(shifted(report.layout.allocatable, claims), available, claims, self._departures):
+    def _match(self, report: Report, lately: float) -> None:
+        self._match_due = False
+        seen = pods_seen(report, self.pods.values(), self.finished.values(), self._departures, lately)
+        if seen is None:
+            self._unmatched_since = self._unmatched_since or self._received
             return
-        # Changes that cancel out leave a report as it was, and make no event.
-        if overdue:
-            retrace(self._present(report), available, claims, self._departures)
+        self._matched, self._unmatched_since, self._surplus = True, None, {}
+        mark_present(seen, self.claims.values(), report)
+        mark_departed(seen, self._departures, self.pods.values(), self.finished)
 
-    def _let_time_decide(self, now: float, delay: float) -> None:
+    def _review(self, doubt: Doubt, report: Report, *, expired: bool) -> None:
+        """End the doubt if that can be done."""
+        claims = self.claims.values()
+        if self._matched:
+            counted = [claim for claim in claims if claim.counted] + credited(self._departures)
+            by_pods = shifted(report.layout.allocatable, counted) == report.available
+        else:
+            by_pods = doubt.pods_explain(report, claims, self._departures, expired=expired)
+        if by_pods or expired or self._matched or not has_second_opinion(report, claims, self._departures):
+            resolve(claims, self._departures, for_report=not by_pods)
+            self._doubt, self._surplus = None, {} if by_pods else self._surplus
+
+    def _let_time_decide(self, report: Report, now: float, delay: float) -> None:
+        if not self._matched:  # changes that cancel out leave a report as it was, and make no event
+            retrace(self._present(report), report.available, self.claims.values(), self._departures)
         for claim in self.claims.values():
             if now >= self._included_at(claim, delay):
                 self._include_by_time(claim)
@@ -191,24 +208,23 @@ class NodeBook:
         """When time alone will next change something."""
         inclusions = (self._included_at(claim, delay) for claim in self.claims.values())
         times = (*inclusions, *(self._kept_until(gone, delay) for gone in self._departures))
-        return min(times, default=inf) if self.report else inf
+        return min((self._doubt.since + delay if self._doubt else inf, *times)) if self.report else inf
 
     def _included_at(self, claim: Claim, delay: float) -> float:
         if claim.started is None or claim.standing in (Standing.INCLUDED, Standing.RELEASED):
             return inf
-        provable = self._matched and not claim.namesake and self._is_visible(claim.needs)
+        provable = self._matched and not claim.namesake and self._is_visible(claim)
         return inf if provable else claim.started + delay
 
     def _kept_until(self, departure: Departure, delay: float) -> float:
         proven = self._matched and departure.claim is not None and departure.claim.counted
         return inf if proven else departure.time + delay
 
-    def _is_visible(self, needs: Needs | None) -> bool:
-        """Whether an exporter sees the pod hold anything."""
-        return bool(needs and self.report and listed(needs.kept, self.report.available))
+    def _is_visible(self, claim: Claim) -> bool:
+        return self.report is not None and is_visible(claim.needs, self.report)
 
     def _include_by_time(self, claim: Claim) -> None:
-        if claim.pending and claim.judged and self._is_visible(claim.needs):
+        if claim.pending and claim.judged and self._is_visible(claim):
             # No figure fell, so if the report counts this pod, it has taken the place of others.
             replaced = credited(self._departures)
             for other in replaced:
@@ -220,56 +236,6 @@ class NodeBook:
                     other.exposed |= other.terminating
         claim.include()
 
-    def _match(self, report: Report, lately: float) -> None:
-        self._match_due = False
-        methods = {"all": (False,), "with-exclusive-resources": (True,)}
-        for exclusive_only in methods.get(report.fingerprint_method, (False, True)):
-            if (seen := self._find_pods(report, lately, exclusive_only=exclusive_only)) is not None:
-                self._believe(seen)
-                return
-        self._unmatched_since = self._unmatched_since or self._received
-
-    def _find_pods(self, report: Report, lately: float, *, exclusive_only: bool) -> set[int] | None:
-        def eligible(pods: Iterable[Pod]) -> list[Pod]:
-            return [pod for pod in pods if not exclusive_only or self._is_visible(needs_of(pod.shape))]
-
-        def start(pod: Pod) -> float:
-            return inf if pod.start_time is None else pod.start_time
-
-        pods = sorted(eligible(self.pods.values()), key=start)[::-1]
-        digests = [_digest(pod) for pod in pods]
-        doubted = _OLD_PODS_DOUBTED + sum(start(pod) > lately for pod in pods)
-        left = [_digest(pod) for pod in pods if pod.terminating] + [
-            gone.digest
-            for gone in reversed(self._departures)
-            if not exclusive_only or (gone.claim and self._is_visible(gone.claim.needs))
-        ]
-        finished = set(map(_digest, eligible(self.finished.values())))
-        return find_pods(
-            report.fingerprint, present=set(digests), arrived=digests[:doubted], left=left, finished=finished
-        )
-
-    def _believe(self, seen: set[int]) -> None:
-        self._matched, self._unmatched_since, self._surplus = True, None, {}
-        for claim in self.claims.values():
-            if claim.namesake or not self._is_visible(claim.needs):
-                continue
-            if _digest(claim.pod) in seen:
-                claim.include()
-            elif claim.terminating and claim.standing in (Standing.INCLUDED, Standing.RELEASED):
-                claim.standing = Standing.RELEASED
-            else:
-                claim.standing = Standing.PENDING
-        names_in_use = set(map(_digest, self.pods.values())) if self._departures else set()
-        for gone in reversed(self._departures):
-            if gone.claim:
-                # An exporter may list a finished pod that holds nothing.
-                counted = (
-                    gone.digest in seen and gone.digest not in names_in_use and gone.uid not in self.finished
-                )
-                gone.claim.standing = Standing.INCLUDED if counted else Standing.RELEASED
-            names_in_use.add(gone.digest)
-
     def _judge(self, report: Report, claim: Claim) -> None:
         """Find the zones of a pending claim that is new, or new to this report."""
         may_be_counted = not self._matched and not claim.late
@@ -280,12 +246,18 @@ class NodeBook:
                 return
         # A prediction from a report that already counts the pod would be wrong for good.
         if claim.placement is None and not (may_be_counted and claim.started is not None):
-            earlier = [
-                other for other in self.claims.values() if other.judged or other.placement or other.counted
-            ]
-            claim.placement = Outlook(possible_machines(report, earlier, credited(self._departures))).predict(
-                claim.needs
-            )
+            self._predict(report, claim)
+
+    def _predict(self, report: Report, claim: Claim) -> None:
+        earlier = [
+            other for other in self.claims.values() if other.judged or other.placement or other.counted
+        ]
+        outlook = Outlook(possible_machines(report, earlier, credited(self._departures)))
+        claim.placement = outlook.predict(claim.needs)
+        if claim.placement and self._doubt:
+            by_pods = admit(machine_of_pods(report.layout, earlier), claim.needs)
+            if not isinstance(by_pods, Rejection):
+                claim.placement, claim.by_report = by_pods, claim.placement
 
     # Questions, for settled books.
 
@@ -297,21 +269,22 @@ class NodeBook:
         return self._outlook
 
     def _look(self, report: Report, lifted: Set[str]) -> Outlook:
-        def without(uids: Set[str]) -> tuple[list[Claim], list[Claim]]:
+        def without(uids: Set[str]) -> list[Machine]:
             present, gone, surplus = [], credited(self._departures), dict(self._surplus)
             for uid, claim in self.claims.items():
                 if uid not in uids:
                     present.append(claim)
                 elif claim.counted and not (claim.terminating and claim.exposed and claim.explains(surplus)):
                     gone.append(claim)
-            return present, gone
+            doubt = [machine_of_pods(report.layout, present)] if self._doubt else []
+            return possible_machines(report, present, gone) + doubt
 
-        machines = possible_machines(report, *without(lifted))
+        machines = without(lifted)
         nominees = [needs for uid, needs in self.nominees.items() if uid not in lifted]
         if not nominees:
             return Outlook(machines)
         going = {uid for uid, claim in self.claims.items() if claim.departing} - set(lifted)
-        later = possible_machines(report, *without({*lifted, *going})) if going else machines
+        later = without({*lifted, *going}) if going else machines
         return Outlook(machines, nominees, later)
 
     def is_stale(self, now: float, delay: float) -> bool:

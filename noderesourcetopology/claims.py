@@ -27,6 +27,8 @@ class Claim:
     departing: bool
     started: float | None = None
     placement: Placement | None = None  # as admitted; None while its zones are unknown
+    # While the report is in doubt: its zones if the report turns out to be right.
+    by_report: Placement | None = None
     standing: Standing = Standing.PENDING
     # Its place among arrivals and departures. 0 once no report can predate it any more.
     order: int = field(default_factory=_next_in_order)
@@ -49,9 +51,11 @@ class Claim:
 
     @property
     def holds(self) -> Placement | None:
-        if self.placement and self.pod.phase == "Running":
-            return self.placement.once_running()
-        return self.placement
+        placement = self.by_report or self.placement
+        return placement and self.still_held(placement)
+
+    def still_held(self, placement: Placement) -> Placement:
+        return placement.once_running() if self.pod.phase == "Running" else placement
 
     def include(self) -> None:
         self.standing, self.order = Standing.INCLUDED, 0

@@ -76,11 +76,11 @@ def possible_machines(report: Report, present: Sequence[Claim], gone: Sequence[C
         machines = [Machine.of(report.layout, report.available)]
     for claim in present:
         if claim.pending:
-            machines = [charged(machine, claim) for machine in machines]
+            machines = [_charged(machine, claim) for machine in machines]
     return machines
 
 
-def charged(machine: Machine, claim: Claim) -> Machine:
+def _charged(machine: Machine, claim: Claim) -> Machine:
     placement = claim.holds or admit(machine, claim.needs)
     if isinstance(placement, Rejection):
         # It is bound all the same, and the kubelet may know of room that the report does not show.

@@ -1,0 +1,82 @@
+"""Which of a node's pods a report's fingerprint stands for, and what that means for their claims."""
+
+from collections.abc import Collection, Iterable, Mapping
+from math import inf
+
+from common.objects.pod import Pod
+from crds.noderesourcetopology import Report
+from noderesourcetopology.claims import Claim, Departure, Standing
+from noderesourcetopology.fingerprint import digest, find_pods
+from noderesourcetopology.needs import Needs, listed, needs_of
+
+_OLD_PODS_DOUBTED = 16  # a stalled exporter may have missed even pods that started long ago
+_EXCLUSIVE_ONLY = {"all": (False,), "with-exclusive-resources": (True,)}  # by method
+
+
+def digest_of(pod: Pod) -> int:
+    return digest(pod.namespace, pod.name)
+
+
+def is_visible(needs: Needs | None, report: Report) -> bool:
+    """Whether an exporter sees the pod hold anything."""
+    return bool(needs and listed(needs.kept, report.available))
+
+
+def _start(pod: Pod) -> float:
+    return inf if pod.start_time is None else pod.start_time
+
+
+def pods_seen(
+    report: Report,
+    pods: Collection[Pod],
+    finished: Collection[Pod],
+    departures: list[Departure],
+    lately: float,
+) -> set[int] | None:
+    """The digests of the pods that the report counts. `pods` are in the order of binding."""
+
+    def find(exclusive_only: bool) -> set[int] | None:
+        def eligible(needs: Needs | None) -> bool:
+            return not exclusive_only or is_visible(needs, report)
+
+        latest_first = sorted((pod for pod in pods if eligible(needs_of(pod.shape))), key=_start)[::-1]
+        digests = [digest_of(pod) for pod in latest_first]
+        doubted = _OLD_PODS_DOUBTED + sum(_start(pod) > lately for pod in latest_first)
+        going = [digest_of(pod) for pod in latest_first if pod.terminating]
+        left = [
+            gone.digest for gone in departures[::-1] if eligible(gone.claim.needs if gone.claim else None)
+        ]
+        return find_pods(
+            report.fingerprint,
+            present=set(digests),
+            arrived=digests[:doubted],
+            left=going + left,
+            finished={digest_of(pod) for pod in finished if eligible(needs_of(pod.shape))},
+        )
+
+    attempts = map(find, _EXCLUSIVE_ONLY.get(report.fingerprint_method, (False, True)))
+    return next((seen for seen in attempts if seen is not None), None)
+
+
+def mark_present(seen: set[int], claims: Iterable[Claim], report: Report) -> None:
+    for claim in claims:
+        if claim.namesake or not is_visible(claim.needs, report):
+            continue
+        if digest_of(claim.pod) in seen:
+            claim.include()
+        elif claim.terminating and claim.standing in (Standing.INCLUDED, Standing.RELEASED):
+            claim.standing = Standing.RELEASED
+        else:
+            claim.standing = Standing.PENDING
+
+
+def mark_departed(
+    seen: set[int], departures: list[Departure], pods: Iterable[Pod], finished: Mapping[str, Pod]
+) -> None:
+    """A name proves nothing once a later pod has it, and an exporter may list a finished pod."""
+    taken = set(map(digest_of, pods)) if departures else set()
+    for gone in reversed(departures):
+        if gone.claim:
+            counted = gone.digest in seen and gone.digest not in taken and gone.uid not in finished
+            gone.claim.standing = Standing.INCLUDED if counted else Standing.RELEASED
+        taken.add(gone.digest)
