@@ -117,6 +117,11 @@ class Layout:
     max_numa_nodes: int
 
     @property
+    def pod_scope(self) -> bool:
+        """With no policy, the kubelet ignores the scope."""
+        return self.scope is Scope.POD and self.policy is not Policy.NONE
+
+    @property
     def zone_names(self) -> list[str]:
         return [f"node-{zone_id}" for zone_id in self.ids]
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from common.accounting.columns import Column, Mask
 from common.accounting.nodes import NodeTable
 from common.objects.resources import Resources
-from crds.noderesourcetopology import Layout, Policy, Scope
+from crds.noderesourcetopology import Layout, Policy
 from noderesourcetopology.needs import Needs, Step, is_memory
 from noderesourcetopology.outlook import Outlook
 
@@ -102,7 +102,7 @@ class ZoneColumns:
             for column in self._resources.values():
                 column.values[:, row] = UNLISTED
         self._layouts.values[row] = layout
-        self._pod_scope.values[row] = layout is not None and layout.scope is Scope.POD
+        self._pod_scope.values[row] = layout is not None and layout.pod_scope
         self._no_policy.values[row] = layout is not None and layout.policy is Policy.NONE
         self._lenient_pair.values[row] = (
             layout is not None and not layout.policy.strict and len(layout.ids) == 2

@@ -13,7 +13,7 @@ from itertools import product
 from operator import and_
 
 from common.objects.resources import CPU, Resources
-from crds.noderesourcetopology import Layout, Policy, Scope
+from crds.noderesourcetopology import Layout, Policy
 from noderesourcetopology.machine import Machine, Placement
 from noderesourcetopology.masks import (
     Family,
@@ -85,7 +85,7 @@ class _Admission:
 
     def run(self, needs: Needs) -> Placement | Rejection:
         pod_hint = None
-        if self.layout.scope is Scope.POD:
+        if self.layout.pod_scope:
             amounts = listed(needs.pod_amounts, self.free)
             if (pod_hint := self.hint(amounts)) is None:
                 return self.rejection(None, amounts)

@@ -6,7 +6,7 @@
 from collections.abc import Sequence
 
 from common.objects.resources import Resources, add
-from crds.noderesourcetopology import Amounts, Layout, Policy, Scope
+from crds.noderesourcetopology import Amounts, Layout, Policy
 from noderesourcetopology.kubelet import preferred_width
 from noderesourcetopology.needs import Needs, is_memory, listed
 
@@ -30,7 +30,7 @@ def possible_holdings(layout: Layout, used: Amounts, pods: Sequence[Needs]) -> l
 def _units(layout: Layout, needs: Needs) -> list[Resources]:
     """The amounts that were aligned together."""
     parts = [step.amounts for step in needs.steps if not step.temporary]
-    return [listed(part, layout.capacity) for part in ([needs.kept] if layout.scope is Scope.POD else parts)]
+    return [listed(part, layout.capacity) for part in ([needs.kept] if layout.pod_scope else parts)]
 
 
 def _in_one_zone(layout: Layout, unit: Resources) -> bool:

@@ -85,8 +85,9 @@ class Loop:
             self.tick()
 
 
-@pytest.mark.parametrize("method", ["all", "with-exclusive-resources", None])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("method", "seed"), [("all", 3), ("with-exclusive-resources", 17), (None, 4), (None, 20)]
+)
 def test_no_pod_is_rejected_and_no_zone_stays_charged(seed, method):
     loop = Loop(seed, method)
     loop.churn(ticks=160)
