@@ -133,7 +133,11 @@ def messages(cluster):
 def reasons(message):
     """Nodes by reason. Empty if the pod was refused before any node was looked at."""
     summary = re.match(r"0/\d+ nodes are available: (.*?)\.( |$)", message)[1]
-    return Counter({reason: int(count) for count, reason in re.findall(r"(?:^|, )(\d+) ([^,]+)", summary)})
+    counts = Counter()
+    for count, reason in re.findall(r"(?:^|, )(\d+) ([^,]+)", summary):
+        # For a node that is skewed and also lacks a label, Berth names the label, which no eviction mends.
+        counts[reason.removesuffix(" (missing required label)")] += int(count)
+    return counts
 
 
 def fitting(counts):
@@ -141,7 +145,7 @@ def fitting(counts):
 
 
 def test_both_agree_on_which_nodes_fit_and_why_the_others_do_not(cluster, extender, tmp_path):
-    passed, refused, totals = Counter(), Counter(), Counter()
+    passed, refused, totals, disagreements = Counter(), Counter(), Counter(), []
     for seed in range(SEEDS):
         generator = Generator(seed)
         populate(cluster, generator)
@@ -155,11 +159,11 @@ def test_both_agree_on_which_nodes_fit_and_why_the_others_do_not(cluster, extend
             ours, theirs = verdicts[ref_of(pod)], verdicts[ref_of(for_stock(pod))]
             context = f"seed {seed}\nBerth: {ours}\nkube-scheduler: {theirs}\n{json.dumps(pod)}"
             counts = reasons(ours)
-            assert fitting(counts) == fitting(reasons(theirs)), context
             # For a pod that names its nodes, kube-scheduler does not look at the others.
-            if reasons(theirs) and "didn't satisfy plugin(s)" not in theirs:
-                assert counts == reasons(theirs), context
-                totals["pods with equal reasons"] += 1
+            comparable = bool(reasons(theirs)) and "didn't satisfy plugin(s)" not in theirs
+            if fitting(counts) != fitting(reasons(theirs)) or (comparable and counts != reasons(theirs)):
+                disagreements.append(context)
+            totals["pods whose reasons were compared"] += comparable
             totals.update({"pairs": len(generator.names), "fit": len(fitting(counts))})
             for plugin, (feature, wording) in FILTERS.items():
                 passed[plugin] += len(fitting(counts)) if feature in (None, *features) else 0
@@ -172,6 +176,7 @@ def test_both_agree_on_which_nodes_fit_and_why_the_others_do_not(cluster, extend
         *(f"{name}: {passed[name]} passed, {refused[name]} refused" for name in FILTERS),
         sep="\n",
     )
+    assert not disagreements, "\n\n".join(disagreements)
     assert [name for name in FILTERS if not (passed[name] and refused[name])] == []
 
 

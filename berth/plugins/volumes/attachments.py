@@ -50,7 +50,7 @@ class Attachable(NamedTuple):
     handle: str
 
 
-# What a node's count rests on: an attached volume, or the kind and key of an object that was read.
+# What a node's count rests on: a volume that a pod uses, or the kind and key of an object that was read.
 _Fact = Attachable | tuple[Kind[Any], str]
 
 
@@ -121,16 +121,19 @@ class Attachments:
         csi_node = self._csi_nodes.get(info.name)
         limits = csi_node.limits if csi_node else {}
         facts: set[_Fact] = set()
+        attached: set[_Fact] = set()
         if limits:
             for holding in info.holdings.values():
                 if holding.pod.shape.volumes:
                     facts.update(self._of_pod(holding.pod))
             for name in self._attached.get(info.name, {}).values():
-                facts.update(self._of_volume(name))
+                attached.update(self._of_volume(name))
+        used = Counter(fact.driver for fact in facts | attached if isinstance(fact, Attachable))
+        # As in kube-scheduler, a volume that no pod here uses takes a slot, and a pod that wants it another.
+        facts.update(fact for fact in attached if not isinstance(fact, Attachable))
         self._facts[info.name] = tuple(facts)
         for fact in facts:
             self._nodes_with.setdefault(fact, set()).add(info.name)
-        used = Counter(fact.driver for fact in facts if isinstance(fact, Attachable))
         for driver, room in self._room.items():
             # Never below 0: a node over its limit still takes a pod whose volumes it has attached.
             room.values[info.row] = max(limits.get(driver, _UNLIMITED) - used[driver], 0)

@@ -196,6 +196,13 @@ def test_preemption_takes_just_the_pod_that_is_in_the_way(spec):
     assert (world.evicted, world.node_of("p")) == (["default/rival"], "a1")
 
 
+def test_no_eviction_mends_a_missing_topology_label():
+    world = standard(node("bare"), *zoned("a1", "b1"), web("running", on="a1"))
+    skewed = "node(s) didn't match pod topology spread constraints"
+    expected = {"bare": {(f"{skewed} (missing required label)", True)}, "a1": {(skewed, False)}, "b1": set()}
+    assert refusals(world, web(spec=spread("web"))) == expected
+
+
 def test_replicas_of_a_controller_are_spread_by_default():
     replica_set = manifest("apps/v1", "ReplicaSet", "default/web", spec={"selector": {"matchLabels": WEB}})
     replica = web()

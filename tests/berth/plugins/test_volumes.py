@@ -167,6 +167,12 @@ def test_claims_being_provisioned_count_toward_the_volume_limit():
     assert "1 node(s) exceed max volume count" in world.message("q")
 
 
+def test_an_attachment_is_shared_only_with_a_pod_on_the_node():
+    world = standard(*BASE, specs.csi_node("a1", 1), *specs.bound_pair("p"), specs.attachment("p", "a1"))
+    assert fits(world, user("p")) == {"b1"}
+    assert fits(world.apply(pod("x", on="a1", spec=mounts("p"))), user("p")) == {"a1", "b1"}
+
+
 def test_in_tree_volumes_count_toward_their_csi_driver():
     limit = specs.csi_node("a1", 1)
     limit["spec"]["drivers"][0]["name"] = "pd.csi.storage.gke.io"
