@@ -102,7 +102,9 @@ class _Process:
             except* LeaseLost as lost:
                 log.error("No longer leading: %s", lost.exceptions[0])
                 self._scheduler = Scheduler(self._configuration, time.time)
-            gc.unfreeze()
+            if not self._stopping.is_set():  # the old core is full of cycles
+                gc.unfreeze()
+                gc.collect()
 
     async def _lead(self, lease: Lease | None) -> bool:
         """True if it ended with every Binding settled."""

@@ -24,6 +24,7 @@ from common.objects.record import Kind
 log = logging.getLogger(__name__)
 
 _SLICE_SECONDS = 0.005  # of attempts, between two turns of the event loop
+_CATCH_UP_SECONDS = 0.25  # a watch that resumes does not say when it has replayed what was missed
 _LONGEST_SLEEP = 5.0  # the core's clock is the wall's, which can jump
 
 
@@ -43,7 +44,7 @@ class Term:
         self._informers = {kind: Informer(clients.reader, kind, self) for kind in scheduler.kinds}
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
-        self._synced = self._ever_synced = False
+        self._synced = self._ever_synced = self._catching_up = False
         context = Context(scheduler, clients.writer, self._informers[POD], self._tasks, self._wake.set)
         self._writer = Writer(context, clients.events, clients.qps, metrics.dropped_events)
 
@@ -78,8 +79,12 @@ class Term:
     async def _cycle(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
+            while self._catching_up:
+                self._catching_up = False
+                await asyncio.sleep(_CATCH_UP_SECONDS)
             self._wake.clear()
-            if self._synced and self._step_for_a_while():
+            self._writer.more_to_come = self._synced and self._step_for_a_while()
+            if self._writer.more_to_come:
                 await asyncio.sleep(0)
                 continue
             deadline = self._scheduler.next_deadline()
@@ -127,6 +132,7 @@ class Term:
 
     def state_changed(self) -> None:
         was_synced, self._synced = self._synced, not self.not_ready()
+        self._catching_up = self._synced and self._ever_synced
         if self._synced and not self._ever_synced:
             self._ever_synced = True
             gc.freeze()  # most of what was listed stays, and the collector need not look at it again
@@ -137,6 +143,9 @@ class Term:
 
     def watch_ended(self, kind: Kind[Any], reason: str) -> None:
         self._metrics.watch_restarts.labels(kind.resource, reason).inc()
+        if reason == "silent":  # the others went the same way, and new pods must not meet old quotas
+            for informer in self._informers.values():
+                informer.restart(relist=False)
 
     def undecodable(self, kind: Kind[Any]) -> None:
         self._metrics.unreadable.labels(kind.resource).inc()

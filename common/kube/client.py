@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
 from typing import Any, Self
 
 import aiohttp
@@ -78,8 +79,7 @@ class Client:
         """The reply's body, or an ApiError."""
         if self._limiter and (delay := self._limiter.reserve(time.monotonic())):
             await asyncio.sleep(delay)
-        timeout = aiohttp.ClientTimeout(total=seconds, ceil_threshold=math.inf)
-        response = await self._open(method, path, body, content_type, timeout)
+        response = await self._open(method, path, body, content_type, _within(seconds))
         try:
             return await response.read()
         except _NETWORK_ERRORS as error:
@@ -135,6 +135,11 @@ class Client:
             body = await response.read()
         retry_after = response.headers.get("Retry-After", "")
         return status_error(body, response.status, int(retry_after) if retry_after.isdecimal() else 0)
+
+
+@lru_cache
+def _within(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds, ceil_threshold=math.inf)
 
 
 class _Status(msgspec.Struct):

@@ -128,7 +128,8 @@ class Informer(Generic[R]):
         except TimeoutError:
             reason = "stale"
         except ApiError as error:
-            reason = "expired" if _expired(error) else "error"
+            silent = isinstance(error.__cause__, TimeoutError)
+            reason = "expired" if _expired(error) else "silent" if silent else "error"
             raise
         finally:
             self._interrupt = None

@@ -74,9 +74,10 @@ def test_429_and_5xx_on_every_kind_of_request(cluster, proxy):
 
 def test_every_connection_goes_silent(cluster, proxy, berth):
     proxy.silence()
+    cluster.patch("ElasticQuota", "a/quota", quota("a", {"cpu": 7}, {"cpu": 7}))
     create_pods(cluster)
-    assert_invariants(cluster)
-    assert berth.metric("berth_watch_restarts_total", resource="pods", reason="error") >= 1
+    assert_invariants(cluster, contended.FITS | {"a": 7})
+    assert berth.metric("berth_watch_restarts_total", reason="silent") >= 1
 
 
 def test_bindings_land_while_their_replies_are_lost(cluster, proxy, berth):

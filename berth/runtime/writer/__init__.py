@@ -33,16 +33,20 @@ _DRAIN_SECONDS, _FLUSH_SECONDS = 15.0, 3.0
 
 class Writer:
     def __init__(self, context: Context, events_client: Client, qps: float, dropped_events: Counter) -> None:
+        self.more_to_come = False  # set while the core has pods that it has yet to try
         self._bindings = bindings = Bindings(context, qps)
         self._evictions = Evictions(context)
         self._conditions = Conditions(context, bindings, self._evictions)
-        self._statuses, self._patches = Statuses(context, lambda: bindings.queued > 0), Patches(context)
-        self._events = Events(events_client, context.tasks, lambda: bindings.queued > 0, dropped_events)
+        self._statuses, self._patches = Statuses(context, self._in_a_burst), Patches(context)
+        self._events = Events(events_client, context.tasks, self._in_a_burst, dropped_events)
 
     @property
     def congested(self) -> bool:
         """More attempts now would only make decisions that are stale by the time they are sent."""
         return self._bindings.congested
+
+    def _in_a_burst(self) -> bool:
+        return self.more_to_come or self._bindings.queued > 0
 
     def submit(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
@@ -83,6 +87,8 @@ class Writer:
 
     async def drain(self, collect: Callable[[], Iterable[Decision]]) -> bool:
         """Finish what was decided, with what `collect` adds. False if a write that matters is left open."""
+
+        self.more_to_come = False
 
         async def finished(seconds: float, count: Callable[[], int]) -> bool:
             deadline = time.monotonic() + seconds

@@ -90,7 +90,8 @@ class Bindings:
         pod, node, annotations = binding.decision.pod, binding.decision.node, binding.decision.annotations
         path = f"{path_of(pod)}/binding?timeout={_SERVER_SECONDS}s"
         metadata = {"name": pod.name, "uid": pod.uid, "annotations": dict(annotations)}
-        body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}}
+        target = {"kind": "Node", "name": node}
+        body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
         backoff, uncertain_tries = Backoff(), 0
         while self._is_open(binding):
             try:

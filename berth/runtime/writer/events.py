@@ -41,16 +41,21 @@ class _Series:
 
 class Events:
     def __init__(
-        self, client: Client, tasks: asyncio.TaskGroup, binding: Callable[[], bool], dropped: Counter
+        self, client: Client, tasks: asyncio.TaskGroup, in_a_burst: Callable[[], bool], dropped: Counter
     ) -> None:
         self._client, self._dropped, self._host = client, dropped, socket.gethostname()
-        self._outbox = Outbox("an event", tasks, self._send, lambda: 1 if binding() else 16, _REPEAT_SECONDS)
+        self._outbox = Outbox("an event", tasks, self._send, self._width, _REPEAT_SECONDS)
+        self._in_a_burst = in_a_burst
         self._series: OrderedDict[Hashable, _Series] = OrderedDict()  # the least recent first
         self._serial = 0
         self._complained: set[int] = set()
 
     def __len__(self) -> int:
         return len(self._outbox)
+
+    def _width(self) -> int:
+        """A burst that never ends must not fill the queue."""
+        return 1 if self._in_a_burst() and len(self._outbox) < _MOST_PENDING // 2 else 16
 
     def add(self, decision: RecordEvent) -> None:
         reason, now = decision.reason, timestamp()

@@ -73,12 +73,8 @@ class Outbox(Generic[V]):
             await self._send(value)
         except ApiError as error:
             self.pending.setdefault(key, value)
-            log.log(
-                logging.DEBUG if error.status == 409 else logging.WARNING,
-                "Retrying %s: %s",
-                self._name,
-                error,
-            )
+            if error.status != 409 and key not in self._backoffs:
+                log.warning("Retrying %s: %s", self._name, error)
             if error.transient:  # the trouble is probably the server's, so the next key waits too
                 await asyncio.sleep(error.retry_after or 0.2)
             return self._backoffs.setdefault(key, Backoff(longest=_LONGEST_RETRY)).delay()

@@ -23,10 +23,10 @@ def _path(decision: Patch | WriteStatus) -> str:
 
 
 class Statuses:
-    def __init__(self, context: Context, binding: Callable[[], bool]) -> None:
-        self._client, self._binding = context.client, binding
+    def __init__(self, context: Context, in_a_burst: Callable[[], bool]) -> None:
+        self._client, self._in_a_burst = context.client, in_a_burst
         self._outbox = Outbox(
-            "a status", context.tasks, self._send, lambda: 1 if binding() else 4, _STATUS_INTERVAL
+            "a status", context.tasks, self._send, lambda: 1 if in_a_burst() else 4, _STATUS_INTERVAL
         )
 
     def __len__(self) -> int:
@@ -47,7 +47,7 @@ class Statuses:
                 log.warning(
                     "Cannot write the status of %s %s: %s", decision.kind.name, decision.object.key, error
                 )
-        if self._binding():
+        if self._in_a_burst():
             await asyncio.sleep(_STATUS_SPACING)
 
 

@@ -98,7 +98,7 @@ async def test_it_resumes_from_a_bookmark_after_a_silence():
     run = await play(page(5), watch(bookmark, then=hang), watch(), watch_seconds=1)
     assert run.watched_from == ["5", "9", "9"]
     assert run.states == ["watching", "resuming", "watching"]
-    assert run.ends[:2] == ["error", "closed"]
+    assert run.ends[:2] == ["silent", "closed"]
 
 
 @pytest.mark.parametrize(
