@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from berth.cli.options import Context, Kubeconfig
 from berth.errors import UserError
 from berth.logs import LogFormat, configure_logging
 
@@ -29,10 +30,8 @@ def operator(
     metrics_bind_address: Annotated[
         str | None, typer.Option(metavar="[HOST]:PORT", help="Serve /healthz, /readyz and /metrics here.")
     ] = None,
-    kubeconfig: Annotated[
-        Path | None, typer.Option(help="Without it: KUBECONFIG, the pod's, or ~/.kube/config.")
-    ] = None,
-    context: Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     verbose: Annotated[
         int, typer.Option("--verbose", "-v", count=True, help="Log each condition. Twice: libraries' too.")
     ] = 0,

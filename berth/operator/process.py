@@ -86,8 +86,9 @@ async def _operate(
 
         def not_ready() -> str:
             # A watch that breaks later is no reason to leave the Service: routing needs none.
-            return "" if server.listening else view.behind() or "the webhooks are not listening"
+            return "" if server.ready else view.behind() or "starting"
 
+        await stack.enter_async_context(server.listening())
         if address:
             await stack.enter_async_context(
                 serve(address, not_ready, lambda: generate_latest(metrics.registry))

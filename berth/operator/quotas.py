@@ -44,10 +44,8 @@ def review(
     after = settle([*others, new], {})
     if fault := after.faults.get(new.key):
         return Verdict(fault) if terms_differ(old, new) else Verdict(warnings=(f"not in force: {fault}",))
-    before, tree = settle(stored, {}), Tree(after, {})
-    broken = [
-        f"quota {key} becomes invalid: {why}" for key, why in after.faults.items() if key not in before.faults
-    ]
+    tree, known = Tree(after, {}), settle(stored, {}).faults if after.faults else {}
+    broken = [f"quota {key} becomes invalid: {why}" for key, why in after.faults.items() if key not in known]
     family = (tree.quotas[new.key], *tree.quotas[new.key].children)
     scaled = dict.fromkeys(tree.warnings[quota.key] for quota in family if quota.key in tree.warnings)
     oversold = (

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -63,37 +64,45 @@ class Server:
             self._host, self._port = parse_address(address)
         except UserError:
             raise UserError(f"--webhook-bind-address: {address!r} is not HOST:PORT or :PORT") from None
-        self.listening = False
         self._address, self._certificate = address, certificate
+        self._review: kopf.WebhookFn | None = None
 
-    async def __call__(self, review: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
-        async def answer(request: web.Request) -> web.Response:
-            try:
-                body = _without_uid(await request.json())
-                return web.json_response(await review(body, webhook=request.match_info["handler"]))
-            except Exception as error:  # kopf's errors for a malformed review are private
-                log.warning("Cannot read an AdmissionReview: %r", error)
-                raise web.HTTPBadRequest(text="this is not an AdmissionReview of a pod or a quota") from error
+    @property
+    def ready(self) -> bool:
+        return self._review is not None
 
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
         app = web.Application(client_max_size=_LARGEST_REVIEW)
-        app.add_routes([web.post("/{handler:route|pods|resizes|quotas}", answer)])
+        app.add_routes([web.post("/{handler:route|pods|resizes|quotas}", self._answer)])
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
         await runner.setup()
+        site = web.TCPSite(runner, self._host, self._port, ssl_context=self._certificate.context)
         try:
-            await self._listen(runner)
-            yield {}  # the chart registers the webhooks, so kopf need not know their address
-            await asyncio.Event().wait()
+            try:
+                await site.start()
+            except (OSError, ValueError) as error:
+                raise UserError(f"--webhook-bind-address: cannot use {self._address}: {error}") from error
+            yield
         finally:
-            self.listening = False
             await runner.cleanup()
 
-    async def _listen(self, runner: web.AppRunner) -> None:
-        try:
-            await web.TCPSite(runner, self._host, self._port, ssl_context=self._certificate.context).start()
-        except (OSError, ValueError) as error:
-            raise UserError(f"--webhook-bind-address: cannot listen on {self._address}: {error}") from error
-        self.listening = True
+    async def __call__(self, review: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
+        """kopf calls this once it can answer."""
+        self._review = review
         log.info("Serving the webhooks on %s", self._address)
+        yield {}  # the chart registers the webhooks, so kopf need not know their address
+        await asyncio.Event().wait()
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        if self._review is None:
+            raise web.HTTPServiceUnavailable(text="the operator is starting")
+        try:
+            body = _without_uid(await request.json())
+            return web.json_response(await self._review(body, webhook=request.match_info["handler"]))
+        except Exception as error:  # kopf's errors for a malformed review are private
+            log.warning("Cannot read an AdmissionReview: %r", error)
+            raise web.HTTPBadRequest(text="this is not an AdmissionReview of a pod or a quota") from error
 
 
 def _without_uid(review: Any) -> Any:
