@@ -299,7 +299,7 @@ def pruning_crd(cluster):
 
 
 @pytest.mark.usefixtures("pruning_crd")
-def test_where_the_crd_prunes_the_condition_there_is_one_event(cluster, installation):
+def test_where_the_crd_prunes_the_condition_there_is_one_event_and_berth_still_runs(cluster, installation):
     def status_writes():
         lines = cluster.call("GET", "/metrics").splitlines()
         words = ("apiserver_request_total{", 'resource="elasticquotas"', 'subresource="status"')
@@ -319,7 +319,12 @@ def test_where_the_crd_prunes_the_condition_there_is_one_event(cluster, installa
         wait(lambda index=index: cluster.events(f"later{index}/quota", "InForce"), "no event")
     assert status_writes() - before == 4
 
-    replica = installation.launch("operator", free_port())
+    replica, scheduler = installation.launch("operator", free_port()), installation.launch("scheduler")
     wait(lambda: cluster.events("kid/quota", "Invalid")[0]["metadata"] != event["metadata"], replica.output)
     replica.kill()
     assert len(cluster.events("kid/quota", "Invalid")) == 1
+
+    cluster.create(node("n1"), pod("later0/p", cpu=1))
+    written = {"used": {"cpu": "1"}}
+    wait(lambda: cluster.get("ElasticQuota", "later0/quota").get("status") == written, scheduler.output)
+    scheduler.kill()
