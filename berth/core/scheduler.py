@@ -9,6 +9,7 @@ from berth.core import cycle
 from berth.core.entry import Entry
 from berth.core.host import Host
 from berth.core.intake import Intake
+from berth.core.preemption.sweeps import Sweeps
 from berth.core.verdict import Verdict
 from common.framework.decisions import Decision
 from common.framework.status import CycleState
@@ -24,6 +25,7 @@ class Scheduler:
         self._intake = Intake(self.host)
         self.kinds: list[Kind[Any]] = list(self.host.stores)  # each needs an informer
         self.metrics = self.host.metrics
+        self._sweeps = Sweeps(self.host.queue.entries, clock)
 
     def put(self, kind: Kind[R], record: R) -> None:
         self._intake.put(kind, record)
@@ -89,6 +91,7 @@ class Scheduler:
     def _attempt(self, entry: Entry) -> None:
         host, metrics = self.host, self.host.core_metrics
         state, began = CycleState(), perf_counter()
+        state.put(self._sweeps)
         try:
             verdict = self.judge(entry.pod, state)
         except Exception as error:

@@ -175,3 +175,16 @@ def test_the_cap_on_evictions_spreads_them_out():
     world = halves(*pods("a/p", 8, on="n1", cpu=1), *pods("b/p", 4, cpu=1), maxEvictionsPerMinute=3)
     assert len(world.advance(59).evicted) == 3
     assert running(world.advance(1), "a", "b") == [4, 4]
+
+
+def test_a_long_search_is_spread_over_attempts_and_misses_no_node():
+    """Quota a is one CPU above its min, so it can lose one pod, and only n0 has a pod that is large enough."""
+    crowd = [
+        m for i in range(1, 251) for m in (node(f"n{i}", cpu=2), *pods(f"a/p{i}-", 2, on=f"n{i}", cpu=1))
+    ]
+    world = cluster(
+        quota("a", cpu(501)), quota("b", cpu(9)), node("n0", cpu=2), pod("a/big", on="n0", cpu=2), *crowd
+    )
+    assert not world.apply(*pods("b/p", 3, cpu=2)).run().evicted
+    assert world.advance(1).placed("b/") == {"b/p0": "n0"}
+    assert world.advance(100).attempts < 12

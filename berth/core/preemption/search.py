@@ -1,16 +1,18 @@
 """Chooses the node for a preemption.
 
 Nodes are met in the order of their likeliest victims, and the search stops once it has compared
-enough plans. A node that arithmetic rules out costs no what-if, so the search can afford to go on
-through a whole cluster when it has found nothing: a guarantee never depends on a sample.
+enough plans. With none it goes on through the whole cluster, over several attempts if need be,
+so a guarantee never depends on a sample.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain, zip_longest
 from math import inf
 
 from berth.core.entry import Blocker
 from berth.core.preemption.budgets import Budgets
+from berth.core.preemption.sweeps import NODES_PER_ATTEMPT, Sweeps
 from berth.core.preemption.victims import Cost, Preemptor, Selection
 from berth.core.profile import Profile
 from common.accounting.columns import Mask
@@ -22,6 +24,7 @@ from common.objects.pod import Pod
 
 # Plans to compare: when the best does no harm, and when it violates a budget or breaks a guarantee.
 _ENOUGH, _ENOUGH_IF_HARMFUL = 16, 100
+_NO_PLAN = "no permitted evictions would make room"
 
 
 class Obstacles(dict[Blocker, None]):
@@ -35,22 +38,59 @@ class Search:
         state.put(self._obstacles)
 
     def run(self, rules: VictimRules, budgets: Budgets, nominated: NodeInfo | None) -> Plan | Unschedulable:
-        reach = rules.reach() if self._pod.may_preempt else {}
+        pod = self._pod
+        reach = rules.reach() if pod.may_preempt else {}
         if not reach and not nominated:
-            why = "no pod may be evicted for it" if self._pod.may_preempt else "its preemptionPolicy is Never"
+            why = "no pod may be evicted for it" if pod.may_preempt else "its preemptionPolicy is Never"
             return rules.no_victims(why, searched=False)
-        preemptor = Preemptor(self._pod, rules, budgets, reach, self._reachable(reach), self._refusals_on)
+        feasible, resolvable, short = self._survey()
+        if not resolvable.any():
+            return rules.no_victims("no eviction would help on any node", searched=True)
+        preemptor = Preemptor(pod, rules, budgets, reach, self._reachable(reach), self._refusals_on)
+        if not feasible.any():
+            return self._compare(preemptor, self._candidates(preemptor, nominated, resolvable, short))
+        # Only the quota is short. Any other node would need the same victims, and more.
+        if not (nominated and feasible[nominated.row]):
+            nominated = self._ledger.nodes.at(self._profile.best_row(pod, self._state, feasible))
+        return self._compare(preemptor, iter([nominated]))
+
+    def _survey(self) -> tuple[Mask, Mask, set[str]]:
+        """The nodes that pass, those that evictions might clear, and the resources that any is short of."""
+        nodes = self._ledger.nodes
+        feasible: Mask = nodes.exists.values[nodes.rows].copy()
+        resolvable, short = feasible.copy(), set[str]()
+        for plugin, refusal in self._profile.refusals(self._pod, self._state, nodes.rows):
+            if (refusal.mask & resolvable).any():
+                self._obstacles[plugin, refusal.need] = None
+                short.update(refusal.resources)
+            feasible &= ~refusal.mask
+            if refusal.unresolvable:
+                resolvable &= ~refusal.mask
+        return feasible, resolvable, short
+
+    def _compare(self, preemptor: Preemptor, candidates: Iterator[NodeInfo]) -> Plan | Unschedulable:
+        rules, sweeps = preemptor.rules, self._state.get(Sweeps)  # only an attempt has to be short
+        tried = sweeps.take(self._pod) if sweeps else set()
+        stop_at = len(tried) + NODES_PER_ATTEMPT
         best: tuple[Cost, Plan] | None = None
         compared = 0
-        for info in self._candidates(preemptor, nominated):
-            if found := self._best_on(preemptor, info):
-                cost, _ = best = min(best or found, found, key=_cost)
-                compared += 1
-                harmful = cost.budget_violations or cost.breaks_guarantee
-                if not cost.evictions or compared >= (_ENOUGH_IF_HARMFUL if harmful else _ENOUGH):
+        for info in (info for info in candidates if info.name not in tried):
+            if sweeps and len(tried) >= stop_at:
+                if best:
                     break
+                return replace(
+                    rules.no_victims(_NO_PLAN, searched=True), retry_at=sweeps.pause(self._pod, tried)
+                )
+            if (found := self._best_on(preemptor, info)) is None:
+                tried.add(info.name)
+                continue
+            cost, _ = best = min(best or found, found, key=_cost)
+            compared += 1
+            harmful = cost.budget_violations or cost.breaks_guarantee
+            if not cost.evictions or compared >= (_ENOUGH_IF_HARMFUL if harmful else _ENOUGH):
+                break
         if best is None:
-            return rules.no_victims("no permitted evictions would make room", searched=True)
+            return rules.no_victims(_NO_PLAN, searched=True)
         plan = best[1]
         return (rules.brake(plan.evictions) if plan.evictions else None) or plan
 
@@ -64,26 +104,9 @@ class Search:
         turns = chain.from_iterable(zip_longest(*groups[priority]) for priority in sorted(groups))
         return list(filter(None, chain.from_iterable(turns)))
 
-    def _candidates(self, preemptor: Preemptor, nominated: NodeInfo | None) -> Iterator[NodeInfo]:
-        nodes = self._ledger.nodes
-        resolvable: Mask = nodes.exists.values[nodes.rows].copy()
-        feasible = resolvable.copy()
-        short: set[str] = set()  # a profile may ignore some resources, so ask the filters
-        for plugin, refusal in self._profile.refusals(self._pod, self._state, nodes.rows):
-            if (refusal.mask & resolvable).any():
-                self._obstacles[plugin, refusal.need] = None
-                short.update(refusal.resources)
-            feasible &= ~refusal.mask
-            if refusal.unresolvable:
-                resolvable &= ~refusal.mask
-        if feasible.any():
-            # Only the quota is short. Other nodes would need those victims too, and more.
-            yield (
-                nominated
-                if nominated and feasible[nominated.row]
-                else nodes.at(self._profile.best_row(self._pod, self._state, feasible))
-            )
-            return
+    def _candidates(
+        self, preemptor: Preemptor, nominated: NodeInfo | None, resolvable: Mask, short: set[str]
+    ) -> Iterator[NodeInfo]:
         unvisited = resolvable.tolist()
         emptying = [holding.node for holding in self._ledger.departing.values()]
         for info in chain([nominated] if nominated else [], emptying, (h.node for h in preemptor.reachable)):
@@ -93,20 +116,21 @@ class Search:
                     yield info
 
     def _might_have_room(self, preemptor: Preemptor, info: NodeInfo, short: set[str]) -> bool:
-        """False only where even every pod in reach would not free enough."""
+        """Saves a what-if where even every pod in reach would not free enough. A profile may ignore some
+        resources, so only those count that a filter has named."""
         removable = preemptor.reachable_on(info) + [h for h in info.holdings.values() if h.departing]
         return all(
             info.free(name) + sum(h.pod.request.on_node.get(name, 0) for h in removable) >= amount
             for name, amount in self._pod.request.on_node.items()
-            if info.free(name) < amount and name in short
+            if name in short and info.free(name) < amount
         )
 
     def _best_on(self, preemptor: Preemptor, info: NodeInfo) -> tuple[Cost, Plan] | None:
-        """The rules' order of preference first. Where that took several victims, try for fewer."""
+        """The rules' order of preference first. Where that passed over larger victims, try those."""
         with self._ledger.what_if() as what_if:
             selection = Selection(preemptor, info, what_if, None)
             found = selection.run()
-        if found[0].evictions > 1 if found else selection.took_any:
+        if selection.may_be_bettered:
             with self._ledger.what_if() as what_if:
                 frugal = Selection(preemptor, info, what_if, found[0].top_priority if found else inf).run()
             found = min(filter(None, (found, frugal)), key=_cost, default=None)

@@ -62,15 +62,12 @@ class Selection:
         self._taken: dict[Holding, str] = {}  # with the grounds
         self._passed_over: set[Holding] = set()
         self._spent: Counter[str] = Counter()
+        self.may_be_bettered = False  # it took a victim while a larger one was to be had
         self._departing = [holding for holding in info.holdings.values() if holding.departing]
         what_if.lift_all(self._departing)
         self._refusals = preemptor.refusals_on(info)
         on_node = frozenset(name for refusal in self._refusals for name in refusal.resources)
         self._contested = on_node.union(self._rules.shortfall(on_node))
-
-    @property
-    def took_any(self) -> bool:
-        return bool(self._taken)
 
     def run(self) -> tuple[Cost, Plan] | None:
         if _hopeless(self._refusals):
@@ -87,7 +84,7 @@ class Selection:
 
     def _take_best(self, candidates: Iterable[Holding], shortfall: Resources) -> bool:
         deficit = self._deficit()
-        ranked: list[tuple[tuple[object, ...], Holding, str]] = []
+        ranked: list[tuple[tuple[object, ...], float, Holding, str]] = []
         harmless = 0
         for victim in candidates:
             if victim.terminating or victim in self._taken or victim in self._passed_over:
@@ -98,12 +95,17 @@ class Selection:
             if violates and self._rules.strict_budgets:
                 continue
             breaks = self._rules.breaks_guarantee(victim, self._contested)
-            ranked.append((self._rank(victim, violates, breaks, deficit, shortfall), victim, grounds))
+            on_node = _share(victim.pod.request.on_node, deficit)
+            relief = on_node + _share(self._rules.eases(victim, self._contested), shortfall)
+            useless = bool(deficit) and not on_node
+            ranked.append(((useless, *self._rank(victim, violates, breaks, relief)), relief, victim, grounds))
             harmless += not (violates or breaks)
             if not self._refusals and (harmless >= _HARMLESS_COMPARED or len(ranked) >= _MOST_COMPARED):
                 break
         if ranked:
-            self._take(*min(ranked)[1:])
+            _, relief, victim, grounds = min(ranked)
+            self.may_be_bettered |= any(other[1] > relief for other in ranked)
+            self._take(victim, grounds)
         return bool(ranked)
 
     def _deficit(self) -> Resources:
@@ -112,17 +114,12 @@ class Selection:
         asked = {name: request.get(name, 1) for refusal in self._refusals for name in refusal.resources}
         return {name: max(amount - self._info.free(name), 0) or amount for name, amount in asked.items()}
 
-    def _rank(
-        self, victim: Holding, violates: bool, breaks: bool, deficit: Resources, shortfall: Resources
-    ) -> tuple[object, ...]:
+    def _rank(self, victim: Holding, violates: bool, breaks: bool, relief: float) -> tuple[object, ...]:
         pod = victim.pod
-        on_node = _share(pod.request.on_node, deficit)
-        relief = on_node + _share(self._rules.eases(victim, self._contested), shortfall)
-        useless = bool(deficit) and not on_node
         preference: tuple[float, ...] = (breaks, pod.priority, -relief)
         if self._frugal_up_to is not None:
             preference = (pod.priority > self._frugal_up_to, -relief, breaks, pod.priority)
-        return useless, not victim.nominated, violates, *preference, -pod.started, pod.uid
+        return not victim.nominated, violates, *preference, -pod.started, pod.uid
 
     def _take(self, victim: Holding, grounds: str) -> None:
         self._what_if.lift(victim)
