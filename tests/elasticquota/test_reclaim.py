@@ -1,6 +1,6 @@
 import pytest
 
-from tests.builders import QUOTA, configuration, disruption_budget, node, pod, pods, quota
+from tests.builders import QUOTA, configuration, disruption_budget, node, pod, pods, quota, topology
 from tests.elasticquota.helpers import PINNED, SLOW, cluster, cpu, gpu, running
 from tests.world import World
 
@@ -188,3 +188,15 @@ def test_a_long_search_is_spread_over_attempts_and_misses_no_node():
     assert not world.apply(*pods("b/p", 3, cpu=2)).run().evicted
     assert world.advance(1).placed("b/") == {"b/p0": "n0"}
     assert world.advance(100).attempts < 12
+
+
+@pytest.mark.parametrize("borrowers_min", [0, 2])
+def test_the_zone_that_takes_the_fewest_victims_is_cleared(borrowers_min):
+    """The youngest pods fill one zone, and the oldest is alone in the other."""
+    world = World().apply(node("n1", gpu=4), topology("n1", gpu(2), gpu(2)))
+    world.apply(quota("a", gpu(borrowers_min)), quota("b", gpu(4 - borrowers_min)))
+    for name in ("gone0", "gone1", "lone"):
+        world.apply(pod(f"a/{name}", gpu=1)).advance(1)
+    world.delete("Pod", "a/gone0").delete("Pod", "a/gone1").apply(*pods("a/young", 2, gpu=1)).advance(1)
+    assert world.apply(pod("b/p", gpu=2)).run().evicted == ["a/lone"]
+    assert world.node_of("b/p")

@@ -8,12 +8,11 @@ so a guarantee never depends on a sample.
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, zip_longest
-from math import inf
 
 from berth.core.entry import Blocker
 from berth.core.preemption.budgets import Budgets
 from berth.core.preemption.sweeps import NODES_PER_ATTEMPT, Sweeps
-from berth.core.preemption.victims import Cost, Preemptor, Selection
+from berth.core.preemption.victims import Option, Preemptor
 from berth.core.profile import Profile
 from common.accounting.columns import Mask
 from common.accounting.holding import Holding, NodeInfo
@@ -46,7 +45,9 @@ class Search:
         feasible, resolvable, short = self._survey()
         if not resolvable.any():
             return rules.no_victims("no eviction would help on any node", searched=True)
-        preemptor = Preemptor(pod, rules, budgets, reach, self._reachable(reach), self._refusals_on)
+        preemptor = Preemptor(
+            pod, self._ledger, rules, budgets, reach, self._reachable(reach), self._refusals_on
+        )
         if not feasible.any():
             return self._compare(preemptor, self._candidates(preemptor, nominated, resolvable, short))
         # Only the quota is short. Any other node would need the same victims, and more.
@@ -72,7 +73,7 @@ class Search:
         rules, sweeps = preemptor.rules, self._state.get(Sweeps)  # only an attempt has to be short
         tried = sweeps.take(self._pod) if sweeps else set()
         stop_at = len(tried) + NODES_PER_ATTEMPT
-        best: tuple[Cost, Plan] | None = None
+        best: Option | None = None
         compared = 0
         for info in (info for info in candidates if info.name not in tried):
             if sweeps and len(tried) >= stop_at:
@@ -81,17 +82,17 @@ class Search:
                 return replace(
                     rules.no_victims(_NO_PLAN, searched=True), retry_at=sweeps.pause(self._pod, tried)
                 )
-            if (found := self._best_on(preemptor, info)) is None:
+            if (found := preemptor.best_on(info)) is None:
                 tried.add(info.name)
                 continue
-            cost, _ = best = min(best or found, found, key=_cost)
+            cost, _ = best = found if best is None or found.cost < best.cost else best
             compared += 1
             harmful = cost.budget_violations or cost.breaks_guarantee
             if not cost.evictions or compared >= (_ENOUGH_IF_HARMFUL if harmful else _ENOUGH):
                 break
         if best is None:
             return rules.no_victims(_NO_PLAN, searched=True)
-        plan = best[1]
+        plan = best.plan
         return (rules.brake(plan.evictions) if plan.evictions else None) or plan
 
     def _reachable(self, reach: Mapping[str, float]) -> list[Holding]:
@@ -125,17 +126,6 @@ class Search:
             if name in short and info.free(name) < amount
         )
 
-    def _best_on(self, preemptor: Preemptor, info: NodeInfo) -> tuple[Cost, Plan] | None:
-        """The rules' order of preference first. Where that passed over larger victims, try those."""
-        with self._ledger.what_if() as what_if:
-            selection = Selection(preemptor, info, what_if, None)
-            found = selection.run()
-        if selection.may_be_bettered:
-            with self._ledger.what_if() as what_if:
-                frugal = Selection(preemptor, info, what_if, found[0].top_priority if found else inf).run()
-            found = min(filter(None, (found, frugal)), key=_cost, default=None)
-        return found if found and (found[1].victims or found[1].awaits) else None
-
     def _refusals_on(self, info: NodeInfo) -> list[Refusal]:
         found = []
         for plugin, refusal in self._profile.refusals(self._pod, self._state, info.rows):
@@ -143,7 +133,3 @@ class Search:
                 self._obstacles[plugin, refusal.need] = None
                 found.append(refusal)
         return found
-
-
-def _cost(found: tuple[Cost, Plan]) -> Cost:
-    return found[0]

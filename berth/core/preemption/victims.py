@@ -1,18 +1,19 @@
 """Chooses the victims that would let a pod run on one node.
 
-Inside a what-if it lifts the best next victim until the pod fits, first from the node and then,
-for what the rules say is short everywhere, from any node. Then it puts back each one that it can.
+A pass lifts the best next victim until the pod fits, first from the node and then, for what the
+rules say is short everywhere, from any node. Then it puts back each one that it can. One greedy
+pass is not always enough, since each victim uses up some of the right to take its neighbours.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
 from berth.core.preemption.budgets import Budgets
 from common.accounting.holding import Holding, NodeInfo
-from common.accounting.ledger import WhatIf
+from common.accounting.ledger import Ledger, WhatIf
 from common.framework.preemption import Plan, Victim, VictimRules
 from common.framework.status import Refusal
 from common.objects.pod import Pod
@@ -20,6 +21,7 @@ from common.objects.resources import Resources
 
 # For a victim from anywhere, compare this many that do no harm, or failing that this many of any sort.
 _HARMLESS_COMPARED, _MOST_COMPARED = 64, 512
+_MOST_GUESSES = 4
 
 
 class Cost(NamedTuple):
@@ -34,9 +36,15 @@ class Cost(NamedTuple):
     uids: list[str]
 
 
+class Option(NamedTuple):
+    cost: Cost
+    plan: Plan
+
+
 @dataclass(frozen=True)
 class Preemptor:
     pod: Pod
+    ledger: Ledger
     rules: VictimRules
     budgets: Budgets
     reach: Mapping[str, float]
@@ -50,47 +58,79 @@ class Preemptor:
             if holding.pod.priority < self.reach.get(holding.pod.namespace, -inf) and not holding.terminating
         ]
 
+    def best_on(self, info: NodeInfo) -> Option | None:
+        best = min(filter(None, self._passes(info)), key=lambda option: option.cost, default=None)
+        return best if best and (best.plan.victims or best.plan.awaits) else None
 
-class Selection:
-    """One greedy pass. With `frugal_up_to`, it takes the largest victims of at most that priority first."""
+    def _passes(self, info: NodeInfo) -> Iterator[Option | None]:
+        first = _Pass(self, info)
+        yield (option := first.run())
+        if option and option.cost.evictions <= 1:
+            return
+        if first.skipped_larger:
+            yield _Pass(self, info, largest_up_to=option.cost.top_priority if option else inf).run()
+        # Amounts do not say which pods share a NUMA zone or a port. So find sets that would do if
+        # all could be taken, and then see whether they can.
+        untried = first.takeable if first.beyond_amounts and len(first.takeable) > 1 else set()
+        for _ in range(_MOST_GUESSES):
+            if not untried or not (guess := _Pass(self, info, among=untried, unchecked=True).run()):
+                return
+            victims = {victim.holding for victim in guess.plan.victims}
+            yield _Pass(self, info, among=victims).run()
+            untried -= victims
+
+
+class _Pass:
+    """`among` narrows the node's pods, and `unchecked` takes those without asking the rules. With
+    `largest_up_to`, size comes before all preferences for victims of at most that priority."""
+
+    _what_if: WhatIf
+    _refusals: list[Refusal]
+    _contested: frozenset[str]
 
     def __init__(
-        self, preemptor: Preemptor, info: NodeInfo, what_if: WhatIf, frugal_up_to: float | None
+        self,
+        preemptor: Preemptor,
+        info: NodeInfo,
+        *,
+        among: Set[Holding] | None = None,
+        unchecked: bool = False,
+        largest_up_to: float | None = None,
     ) -> None:
         self._preemptor, self._rules, self._budgets = preemptor, preemptor.rules, preemptor.budgets
-        self._info, self._what_if, self._frugal_up_to = info, what_if, frugal_up_to
+        self._info, self._unchecked, self._largest_up_to = info, unchecked, largest_up_to
+        self._local = [h for h in preemptor.reachable_on(info) if among is None or h in among]
+        self._departing = [holding for holding in info.holdings.values() if holding.departing]
         self._taken: dict[Holding, str] = {}  # with the grounds
         self._passed_over: set[Holding] = set()
         self._spent: Counter[str] = Counter()
-        self.may_be_bettered = False  # it took a victim while a larger one was to be had
-        self._departing = [holding for holding in info.holdings.values() if holding.departing]
-        what_if.lift_all(self._departing)
-        self._refusals = preemptor.refusals_on(info)
-        on_node = frozenset(name for refusal in self._refusals for name in refusal.resources)
-        self._contested = on_node.union(self._rules.shortfall(on_node))
+        # What it learns for the passes after it.
+        self.takeable: set[Holding] = set()
+        self.skipped_larger = self.beyond_amounts = False
 
-    def run(self) -> tuple[Cost, Plan] | None:
-        if _hopeless(self._refusals):
-            return None
-        while (shortfall := self._rules.shortfall(self._contested)) or self._refusals:
-            if self._refusals:
-                candidates: Iterable[Holding] = self._preemptor.reachable_on(self._info)
-            else:
-                candidates = (h for h in self._preemptor.reachable if self._rules.eases(h, self._contested))
-            if not self._take_best(candidates, shortfall):
+    def run(self) -> Option | None:
+        with self._preemptor.ledger.what_if() as self._what_if:
+            self._what_if.lift_all(self._departing)
+            self._refusals = self._preemptor.refusals_on(self._info)
+            if _hopeless(self._refusals):
                 return None
-        breaks_guarantee = self._put_back_needless()
-        return self._cost(breaks_guarantee), self._plan()
+            on_node = frozenset(name for refusal in self._refusals for name in refusal.resources)
+            self._contested = on_node.union(self._rules.shortfall(on_node))
+            request = self._preemptor.pod.request.on_node
+            self.beyond_amounts = len(self._refusals) > sum(
+                self._info.free(r) < n for r, n in request.items()
+            )
+            while (shortfall := self._rules.shortfall(self._contested)) or self._refusals:
+                if not self._take_best(shortfall):
+                    return None
+            breaks_guarantee = self._put_back_needless()
+            return Option(self._cost(breaks_guarantee), self._plan())
 
-    def _take_best(self, candidates: Iterable[Holding], shortfall: Resources) -> bool:
+    def _take_best(self, shortfall: Resources) -> bool:
         deficit = self._deficit()
         ranked: list[tuple[tuple[object, ...], float, Holding, str]] = []
         harmless = 0
-        for victim in candidates:
-            if victim.terminating or victim in self._taken or victim in self._passed_over:
-                continue
-            if (grounds := self._rules.may_take(victim, self._contested)) is None:
-                continue
+        for victim, grounds in self._candidates():
             violates = self._budgets.violates(victim, self._spent)
             if violates and self._rules.strict_budgets:
                 continue
@@ -104,9 +144,20 @@ class Selection:
                 break
         if ranked:
             _, relief, victim, grounds = min(ranked)
-            self.may_be_bettered |= any(other[1] > relief for other in ranked)
+            self.skipped_larger |= any(other[1] > relief for other in ranked)
             self._take(victim, grounds)
         return bool(ranked)
+
+    def _candidates(self) -> Iterator[tuple[Holding, str]]:
+        rules, contested, local = self._rules, self._contested, bool(self._refusals)
+        anywhere = (h for h in self._preemptor.reachable if not h.terminating and rules.eases(h, contested))
+        for victim in self._local if local else anywhere:
+            if victim in self._taken or victim in self._passed_over:
+                continue
+            if grounds := "a guess" if local and self._unchecked else rules.may_take(victim, contested):
+                if local:
+                    self.takeable.add(victim)
+                yield victim, grounds
 
     def _deficit(self) -> Resources:
         """How short the node is. Where only its zones are short, the pod's whole request stands in."""
@@ -117,8 +168,8 @@ class Selection:
     def _rank(self, victim: Holding, violates: bool, breaks: bool, relief: float) -> tuple[object, ...]:
         pod = victim.pod
         preference: tuple[float, ...] = (breaks, pod.priority, -relief)
-        if self._frugal_up_to is not None:
-            preference = (pod.priority > self._frugal_up_to, -relief, breaks, pod.priority)
+        if self._largest_up_to is not None:
+            preference = (pod.priority > self._largest_up_to, -relief, breaks, pod.priority)
         return not victim.nominated, violates, *preference, -pod.started, pod.uid
 
     def _take(self, victim: Holding, grounds: str) -> None:
