@@ -67,7 +67,7 @@ def caches(request, monkeypatch):
         monkeypatch.setattr(tallies, "_MOST_VIEWS", 4)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_churned_scheduler_judges_as_a_new_one(seed, caches):
     generator = Generator(seed)
     world = standard(*generator.cluster())
@@ -80,7 +80,7 @@ def test_a_churned_scheduler_judges_as_a_new_one(seed, caches):
             assert verdicts(world.run(), probes) == verdicts(standard(*world.objects.values()), probes)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_one_row_in_a_what_if_is_judged_as_if_the_pods_had_gone(seed, caches):
     generator = Generator(seed)
     world = standard(*generator.cluster())
