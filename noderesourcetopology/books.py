@@ -66,8 +66,7 @@ class NodeBook:
         if not new:
             return False
         # A pod that this scheduler has only just placed cannot be the one that a fingerprint lacked.
-        rematch = bool(pod.node_name and self._unmatched_since is not None and not self._matched)
-        self._match_due |= rematch
+        rematch = bool(pod.node_name) and self._rematch()
         if (needs := needs_of(pod.shape)) is None:
             return rematch
         claim = self.claims[uid] = Claim(pod, needs, holding.terminating, holding.departing)
@@ -75,6 +74,8 @@ class NodeBook:
         if pod.start_time is not None or pod.phase == "Running":
             claim.started = min(pod.started, now)
         claim.late = not pod.node_name or pod.created > self._received
+        if pod.node_name:
+            self._overtake(claim)
         claim.namesake = bool(self._departures) and digest_of(pod) in {
             gone.digest for gone in self._departures
         }
@@ -87,20 +88,44 @@ class NodeBook:
             claim.started = now  # and not the pod's own stamp, which is from the node's clock
         if holding.terminating and not claim.terminating:
             claim.exposed = False
+        confirmed = pod.node_name != claim.pod.node_name
         claim.pod, claim.terminating, claim.departing = pod, holding.terminating, holding.departing
-        return before != (claim.started, pod.phase, claim.terminating, claim.departing)
+        overtook = confirmed and self._overtake(claim)
+        return overtook or before != (claim.started, pod.phase, claim.terminating, claim.departing)
+
+    def _overtake(self, claim: Claim) -> bool:
+        """The kubelet meets a pod that is bound before any whose Binding is still to land."""
+        unbound = [other for other in self.claims.values() if not other.pod.node_name]
+        if not unbound or unbound[0].order > claim.order:
+            return False
+        self._revise([claim, *unbound])
+        return True
+
+    def _revise(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            if claim.pending:
+                claim.revise()
+                self.claims[claim.pod.uid] = self.claims.pop(claim.pod.uid)
 
     def remove(self, uid: str, now: float) -> None:
         pod, claim = self.pods.pop(uid), self.claims.pop(uid, None)
         if claim and claim.counted and claim.exposed and claim.explains(self._surplus):
             claim.standing = Standing.RELEASED
+        if claim and not pod.node_name:  # the kubelet never meets it
+            self._revise([later for later in self.claims.values() if later.order > claim.order])
         if pod.node_name and self.report and (claim or self.report.fingerprint):
             self._departures.append(Departure(uid, digest_of(pod), now, claim))
             del self._departures[:-_MOST_DEPARTURES]
 
-    def finish(self, pod: Pod) -> None:
+    def finish(self, pod: Pod) -> bool:
+        """Returns whether the books need settling."""
         self.finished[pod.uid] = pod
-        self._match_due |= self._unmatched_since is not None and not self._matched
+        return self._rematch()
+
+    def _rematch(self) -> bool:
+        """The pod that has just come to light may be the one that the fingerprint needs."""
+        self._match_due |= self._unmatched_since is not None
+        return self._match_due
 
     def disown(self, uid: str) -> None:
         """The kubelet rejected the pod, so it never held anything."""
@@ -159,7 +184,7 @@ class NodeBook:
         charged = [claim for claim in self.claims.values() if claim.pending and claim.judged]
         unjudged = [claim for claim in self.claims.values() if not claim.judged]
         for claim in unjudged:
-            if claim.placement is None and claim.pod.node_name:
+            if claim.placement is None and claim.pod.node_name and not claim.revised:
                 claim.placement = read_placement(claim.pod, claim.needs, report.layout)
         if self._match_due:
             self._match(report, now - delay)

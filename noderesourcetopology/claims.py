@@ -40,6 +40,8 @@ class Claim:
     exposed: bool = False
     # It took the name of a pod that had just gone, so no fingerprint can tell the two apart.
     namesake: bool = False
+    # The kubelet met the pods in another order than the annotation assumed.
+    revised: bool = False
 
     @property
     def pending(self) -> bool:
@@ -56,6 +58,11 @@ class Claim:
 
     def still_held(self, placement: Placement) -> Placement:
         return placement.once_running() if self.pod.phase == "Running" else placement
+
+    def revise(self) -> None:
+        """Have it predicted again, as the latest arrival."""
+        self.placement = self.by_report = None
+        self.judged, self.revised, self.order = False, True, _next_in_order()
 
     def include(self) -> None:
         self.standing, self.order = Standing.INCLUDED, 0

@@ -51,10 +51,16 @@ class Fit:
         )
 
 
+def everywhere(mask: Mask) -> bool:
+    """`mask.all()`, at a fraction of its overhead."""
+    return bool(np.count_nonzero(mask) == mask.size)
+
+
 def _lowest(fits: Mask) -> tuple[Mask, Mask]:
     """Keep only each row's first zone, in place. Also returns the rows that have one."""
     found = fits[0].copy()
-    for line in fits[1:]:
+    for zone in range(1, len(fits)):
+        line = fits[zone]
         np.greater(line, found, out=line)
         found |= line
     return fits, found
@@ -151,38 +157,38 @@ class ZoneColumns:
         return best
 
     def fit(self, needs: Needs, rows: slice) -> Fit:
-        pod_scope = self._pod_scope.values[rows]
-        if len(needs.steps) == 1 and needs.pod_amounts == needs.peak:
-            fit = self._fit_together(needs, rows)
-        elif not pod_scope.any():
+        amounts = self._known(needs.peak)
+        if len(needs.steps) == 1:
+            fit = self._fit_together(needs, amounts, rows)
+        elif not (count := np.count_nonzero(pod_scope := self._pod_scope.values[rows])):
             fit = self._fit_in_turn(needs, rows)
         else:
-            fit = self._fit_together(needs, rows)
-            fit = fit if pod_scope.all() else fit.where(pod_scope, self._fit_in_turn(needs, rows))
+            fit = self._fit_together(needs, amounts, rows)
+            fit = fit if count == len(pod_scope) else fit.where(pod_scope, self._fit_in_turn(needs, rows))
         regular = self._regular.values[rows]
-        if not (everywhere := fit.admitted.all()):
-            for resource, amount in self._known(needs.peak).items():
+        if not everywhere(fit.admitted):
+            for resource, amount in amounts.items():
                 fit.refused |= self._resources[resource].values[_TOTAL, rows] < amount
-        fit.admitted &= regular
-        if not everywhere:
             fit.refused &= regular
+        fit.admitted &= regular
         return fit
 
     def _known(self, amounts: Resources) -> dict[str, float]:
         return {resource: float(n) for resource, n in amounts.items() if resource in self._resources}
 
-    def _everywhere(self, rows: slice) -> Mask:
-        return np.ones((self.depth, len(self.reported.values[rows])), np.bool_)
+    def _all_zones(self, rows: slice) -> Mask:
+        mask = np.empty((self.depth, rows.stop - rows.start), np.bool_)
+        mask.fill(True)
+        return mask
 
-    def _fit_together(self, needs: Needs, rows: slice) -> Fit:
+    def _fit_together(self, needs: Needs, amounts: dict[str, float], rows: slice) -> Fit:
         """One container, or a pod at pod scope."""
-        amounts = self._known(needs.peak)
         pools = {resource: self.free(resource, rows) for resource in amounts}
-        zones, found, settled = self._choose(self._everywhere(rows), pools, amounts, rows)
+        zones, found, settled = self._choose(self._all_zones(rows), pools, amounts, rows)
         refused = ~found
         if needs.pod_amounts != needs.peak:  # hugepages that only init or sidecar containers ask for
             return Fit(np.zeros_like(found), np.zeros_like(found), zones, amounts)
-        if refused.any():
+        if not everywhere(found):
             spread = self._spreads(refused, pools, amounts, rows) if len(needs.steps) == 1 else None
             refused &= self._must_fit_one_zone(amounts, rows, by_memory=len(needs.steps) == 1)
             if spread is not None:
@@ -194,16 +200,16 @@ class ZoneColumns:
         """Container scope. A pool is what is free, with what init containers left for reuse."""
         pools = {resource: self.free(resource, rows).copy() for resource in self._known(needs.peak)}
         reusable: dict[str, Floats] = {}
-        used = ~self._everywhere(rows)
+        used = ~self._all_zones(rows)
         admitted, refused = ~used[0], used[0].copy()
         for step in needs.steps:
             amounts = self._known(step.amounts)
-            allowed = self._everywhere(rows)
+            allowed = self._all_zones(rows)
             for resource in amounts.keys() & reusable.keys():
                 if not is_memory(resource):
                     allowed &= reusable[resource] == reusable[resource].sum(axis=0)
             zones, found, settled = self._choose(allowed, pools, amounts, rows)
-            if not found.all():
+            if not everywhere(found):
                 refused |= admitted & ~found & self._must_fit_one_zone(amounts, rows, by_memory=True)
             admitted &= settled
             used |= self._take(step, zones, pools, reusable, rows)
@@ -245,7 +251,7 @@ class ZoneColumns:
         return zones, found, found & ~(apart & lists_memory)
 
     def _memory_fits(self, pools: dict[str, Floats], amounts: dict[str, float], rows: slice) -> Mask:
-        fits = self._everywhere(rows)
+        fits = self._all_zones(rows)
         for resource in filter(is_memory, amounts):
             fits &= pools[resource] >= amounts[resource]
         return fits

@@ -8,9 +8,9 @@ container or once for the pod. Then the CPU, device and memory managers allocate
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import product
-from operator import and_
+from operator import and_, sub
 
 from common.objects.resources import CPU, Resources
 from crds.noderesourcetopology import Layout, Policy
@@ -36,7 +36,7 @@ class Rejection:
     undecided: bool = False  # the search ran out of budget
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Offer:
     """The feasible masks of one resource, or of memory and hugepages together."""
 
@@ -45,7 +45,7 @@ class _Offer:
     resources: int = 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Hint:
     mask: int  # 0: anywhere
     preferred: bool
@@ -61,13 +61,13 @@ def admit(machine: Machine, needs: Needs) -> Placement | Rejection:
 
 def preferred_width(layout: Layout, amounts: Resources) -> int:
     """The fewest zones that could hold all of these amounts on the empty machine."""
-    everywhere = (1 << len(layout.ids)) - 1
-    wants = tuple(
-        ((layout.allocatable if is_memory(r) else layout.capacity)[r], n) for r, n in amounts.items()
-    )
-    if len(wants) == 1 and max(wants[0][0]) >= wants[0][1]:
-        return 1
-    empty = Family(everywhere, 0, wants)
+    return _preferred_width(layout, *amounts.items())
+
+
+@lru_cache(maxsize=4096)
+def _preferred_width(layout: Layout, *amounts: tuple[str, int]) -> int:
+    wants = tuple(((layout.allocatable if is_memory(r) else layout.capacity)[r], n) for r, n in amounts)
+    empty = Family((1 << len(layout.ids)) - 1, 0, wants)
     return empty.narrowest() if empty else len(layout.ids)
 
 
@@ -191,13 +191,16 @@ class _Admission:
         pool, got = self.pool(resource), [0] * len(free)
         if resource != CPU:  # devices are reused before any other is looked at
             amount = _fill(got, reusable, range(len(free)), amount)
-        for zones in (zones_of(mask), zones_of(self.everywhere & ~mask)):
-            amount = _fill(got, pool, self.packing_order(resource, pool, zones, amount), amount)
+        for part in (mask, self.everywhere & ~mask):
+            if amount:
+                amount = _fill(got, pool, self.packing_order(resource, pool, zones_of(part), amount), amount)
         for zone, taken in enumerate(got):
             free[zone] -= max(taken - reusable[zone], 0)
             reusable[zone] = max(reusable[zone], taken) if temporary else max(reusable[zone] - taken, 0)
 
-    def packing_order(self, resource: str, pool: list[int], zones: list[int], amount: int) -> list[int]:
+    def packing_order(
+        self, resource: str, pool: list[int], zones: Sequence[int], amount: int
+    ) -> Sequence[int]:
         """Whole idle zones while the request is that large, and then the fullest zone first."""
         if resource != CPU or len(zones) < 2:
             return zones
@@ -240,11 +243,9 @@ class _Admission:
     # The outcome.
 
     def placement(self, needs: Needs) -> Placement:
+        before = listed(self.machine.free, needs.peak)
         held = {
-            resource: tuple(
-                a - b for a, b in zip(self.machine.free[resource], self.free[resource], strict=True)
-            )
-            for resource in listed(needs.peak, self.free)
+            resource: tuple(map(sub, amounts, self.free[resource])) for resource, amounts in before.items()
         }
         idle = {resource: list(amounts) for resource, amounts in self.reusable.items()}
         for (mask, resource), amount in self.reusable_memory.items():

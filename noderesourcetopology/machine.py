@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
-from operator import or_
+from operator import add, or_, sub
 
 from crds.noderesourcetopology import Amounts, Layout
 from noderesourcetopology.masks import occupied, zones_of
@@ -12,19 +12,21 @@ from noderesourcetopology.needs import is_memory
 
 def plus(amounts: Amounts, more: Amounts, sign: int = 1) -> dict[str, tuple[int, ...]]:
     """Zone by zone, for the resources of `amounts`."""
-    result = dict(amounts)
+    result, combine = dict(amounts), add if sign > 0 else sub
     for resource, extra in more.items():
         if resource in result:
-            result[resource] = tuple(a + sign * b for a, b in zip(result[resource], extra, strict=True))
+            result[resource] = tuple(map(combine, result[resource], extra))
     return result
 
 
-def within(amounts: Amounts, ceiling: Amounts) -> dict[str, tuple[int, ...]]:
-    """Each amount, brought between zero and its ceiling."""
+def not_negative(amounts: Amounts) -> dict[str, tuple[int, ...]]:
     return {
-        resource: tuple(max(min(a, b), 0) for a, b in zip(values, ceiling[resource], strict=True))
-        for resource, values in amounts.items()
+        r: values if min(values) >= 0 else tuple(max(n, 0) for n in values) for r, values in amounts.items()
     }
+
+
+def at_most(amounts: Amounts, ceiling: Amounts) -> dict[str, tuple[int, ...]]:
+    return {resource: tuple(map(min, values, ceiling[resource])) for resource, values in amounts.items()}
 
 
 def _in_use(amounts: Iterable[tuple[int, ...]]) -> int:
@@ -78,7 +80,7 @@ class Machine:
         return Machine(layout, free, _regroup(groups, known_groups))
 
     def after(self, placement: Placement) -> "Machine":
-        free = within(plus(self.free, placement.held, -1), self.free)
+        free = not_negative(plus(self.free, placement.held, -1))
         return Machine(self.layout, free, _regroup(list(self.groups), placement.groups))
 
 

@@ -9,13 +9,16 @@ once is NP-hard, so each search also has a budget, far above what a real machine
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, combinations, islice
+from itertools import accumulate, combinations, compress, islice
 from math import comb
+
+from crds.noderesourcetopology import MOST_ZONES
 
 Costs = tuple[tuple[int, ...], ...]
 # What each zone has of one resource, and how much is wanted.
 Want = tuple[Sequence[int], int]
 
+_BITS = [1 << zone for zone in range(MOST_ZONES)]
 _MOST_STEPS = 20_000
 _MOST_COMPARED = 1_000  # every mask of one width, up to 12 zones
 
@@ -24,8 +27,9 @@ class SearchTooLongError(Exception):
     pass
 
 
-def zones_of(mask: int) -> list[int]:
-    return [zone for zone in range(mask.bit_length()) if mask >> zone & 1]
+@lru_cache(maxsize=4096)
+def zones_of(mask: int) -> tuple[int, ...]:
+    return tuple(zone for zone in range(mask.bit_length()) if mask >> zone & 1)
 
 
 def mask_of(zones: Iterable[int]) -> int:
@@ -33,14 +37,14 @@ def mask_of(zones: Iterable[int]) -> int:
 
 
 def occupied(amounts: Sequence[int]) -> int:
-    return mask_of(zone for zone, amount in enumerate(amounts) if amount)
+    return sum(compress(_BITS, amounts))
 
 
 def total(amounts: Sequence[int], mask: int) -> int:
-    return sum(amount for zone, amount in enumerate(amounts) if mask >> zone & 1)
+    return sum(map(amounts.__getitem__, zones_of(mask)))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Family:
     """Every mask that lies within `allowed`, includes `required`, and covers all the wants."""
 

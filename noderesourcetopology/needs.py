@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -12,6 +13,7 @@ from common.objects.shape import Container, Shape
 _T = TypeVar("_T")
 
 
+@lru_cache(maxsize=1024)
 def is_memory(resource: str) -> bool:
     """Whether the memory manager hands it out."""
     return resource == MEMORY or resource.startswith("hugepages-")

@@ -17,9 +17,9 @@ from crds.noderesourcetopology import Amounts, Layout, Policy, Report
 from noderesourcetopology import kubelet
 from noderesourcetopology.claims import Claim
 from noderesourcetopology.kubelet import Rejection
-from noderesourcetopology.machine import Machine, Placement, plus, within
+from noderesourcetopology.machine import Machine, Placement, at_most, not_negative, plus
 from noderesourcetopology.needs import Needs
-from noderesourcetopology.unknown import possible_holdings, possible_leftovers
+from noderesourcetopology.unknown import certain_groups, possible_holdings, possible_leftovers
 
 # Keyed by value, so nodes in the same state share their verdicts.
 admit = lru_cache(maxsize=8192)(kubelet.admit)
@@ -106,8 +106,7 @@ def _corrected(report: Report, counted: Sequence[Claim], gone: Sequence[Claim]) 
             hidden = plus(hidden, placement.idle) if placement.idle else hidden
         elif claim.needs.peak != claim.needs.kept:
             hidden = plus(hidden, possible_leftovers(layout, available, used, claim.needs))
-        if holds := claim.holds:
-            groups += holds.groups
+        groups += holds.groups if (holds := claim.holds) else certain_groups(layout, claim.needs)
     ceiling = {resource: tuple(map(max, ceiling[resource], available[resource])) for resource in available}
     for claim in gone:
         if placement := known.get(claim):
@@ -115,8 +114,8 @@ def _corrected(report: Report, counted: Sequence[Claim], gone: Sequence[Claim]) 
     unknown = [claim.needs for claim in gone if claim not in known]
     machines = []
     for way in possible_holdings(layout, used, unknown) if unknown else [{}]:
-        free = plus(within(plus(credited, way), ceiling), hidden, -1)
-        machines.append(Machine.of(layout, within(free, ceiling), groups))
+        free = plus(at_most(plus(credited, way), ceiling), hidden, -1)
+        machines.append(Machine.of(layout, not_negative(free), groups))
     return machines
 
 
@@ -129,5 +128,5 @@ def _known_zones(report: Report, claims: Iterable[Claim]) -> tuple[dict[Claim, P
             rest = plus(used, placement.visible, -1)
             # The node has that much in use, but not in those zones: the prediction was wrong, or edited.
             if not any(min(amounts) < 0 <= sum(amounts) for amounts in rest.values()):
-                known[claim], used = placement, within(rest, used)
+                known[claim], used = placement, not_negative(rest)
     return known, used

@@ -168,7 +168,7 @@ class NodeResourceTopologyMatch(FilterPlugin, ScorePlugin, BindingAnnotationsPlu
             close(columns.lists(CPU, rows), reason)
         if guarded := self._tracker.guard.closed_to(needs):
             close(survey.indexes_of(guarded), _GUARDED)
-        if not survey.refused.any():
+        if not np.count_nonzero(survey.refused):
             return closed
         explain = partial(self._explain, needs)
         if (too_small := survey.refused & columns.too_small(needs, rows)).any():

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from common.accounting.columns import Mask
 from common.framework.status import MAX_SCORE, Scores
 from noderesourcetopology.args import ScoringStrategy
-from noderesourcetopology.columns import UNLISTED, Floats
+from noderesourcetopology.columns import UNLISTED, Floats, everywhere
 
 
 @dataclass(slots=True)
@@ -24,15 +24,17 @@ def allocation_scores(strategy: ScoringStrategy, shares: Shares) -> Scores:
     aligned, free = shares.free < UNLISTED, np.maximum(shares.free, 1)
     if strategy.type == "BalancedAllocation":
         return _balance(shares.taken / free, aligned)
-    points = (free - shares.taken if strategy.type == "LeastAllocated" else shares.taken) * MAX_SCORE / free
+    points = free - shares.taken if strategy.type == "LeastAllocated" else shares.taken
+    points *= MAX_SCORE
+    points /= free
     np.floor(points, out=points)
     # A weight of 0 is Go's way of leaving it out.
     named = {resource.name: resource.weight or 1 for resource in strategy.resources}
-    weights = np.array([named.get(resource, 1) for resource in shares.resources], np.float64)
-    if aligned.all():
-        mean: Floats = weights @ points / weights.sum()
+    weights = [float(named.get(resource, 1)) for resource in shares.resources]
+    if everywhere(aligned):
+        mean: Floats = np.dot(weights, points) / sum(weights)
     else:
-        mean = weights @ (points * aligned) / np.maximum(weights @ aligned, 1)
+        mean = np.dot(weights, points * aligned) / np.maximum(np.dot(weights, aligned), 1)
     return np.floor(mean)
 
 

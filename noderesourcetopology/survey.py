@@ -8,7 +8,7 @@ from common.accounting.nodes import NodeTable
 from common.framework.status import Scores
 from noderesourcetopology.args import ScoringStrategy
 from noderesourcetopology.books import NodeBook
-from noderesourcetopology.columns import UNLISTED
+from noderesourcetopology.columns import UNLISTED, everywhere
 from noderesourcetopology.machine import Machine, Placement
 from noderesourcetopology.masks import cost, lowest_cost, total
 from noderesourcetopology.needs import Needs
@@ -25,9 +25,9 @@ class Survey:
         self.refused = fit.refused
         self.unreadable: list[int] = []
         self._placed: dict[int, tuple[Machine, Placement]] = {}
-        for index in self.indexes_of(tracker.supposed):
+        for index in self.indexes_of(tracker.supposed) if tracker.supposed else ():
             fit.admitted[index] = fit.refused[index] = False
-        if not fit.admitted.all():
+        if not everywhere(fit.admitted):
             for index in np.flatnonzero(fit.undecided).tolist():
                 self._judge(index)
 

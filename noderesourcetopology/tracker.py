@@ -154,6 +154,7 @@ class Tracker:
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if new and not old:
             self._unwritten.add(new.name)
+            self._flush_soon()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         """Only for finished pods, which the ledger does not hold."""
@@ -163,11 +164,13 @@ class Tracker:
         if new is None or not new.finished or not new.node_name:
             return
         book = self._open(new.node_name)
-        book.finish(new)
-        if was_rejected(new) and not (old and was_rejected(old)):
+        rematch = book.finish(new)
+        if rejected := was_rejected(new) and not (old and was_rejected(old)):
             book.disown(new.uid)
             self.guard.note(new, witnessed=old is not None)
-        self._touch(book.name)
+        if rematch or rejected:
+            self._touch(book.name)
+            self._flush_soon()
 
     # Upkeep.
 

@@ -70,6 +70,14 @@ def _any_way(used: tuple[int, ...], amount: int) -> tuple[int, ...]:
     return tuple(split)
 
 
+def certain_groups(layout: Layout, needs: Needs) -> tuple[int, ...]:
+    """A pod whose memory needs every zone has made one group of them all."""
+    zones = len(layout.ids)
+    memory = ({r: n for r, n in unit.items() if is_memory(r)} for unit in _units(layout, needs))
+    everywhere = any(amounts and preferred_width(layout, amounts) == zones for amounts in memory)
+    return ((1 << zones) - 1,) if everywhere else ()
+
+
 def possible_leftovers(layout: Layout, free: Amounts, used: Amounts, needs: Needs) -> Amounts:
     """The CPUs and devices that a pod's finished init containers hold, in each zone where they may be."""
     leftovers = {}

@@ -148,7 +148,7 @@ def test_34_zones_need_no_enumeration(policy):
     placement = admit(machine, needs_in(pinned("p", {"cpu": 136, "memory": "136Gi"})))
     assert sum(placement.held["cpu"]) == 136
     if policy == "restricted":
-        assert zones_of(placement.zones) == list(range(17, 34))
+        assert zones_of(placement.zones) == tuple(range(17, 34))
 
 
 def test_a_search_that_runs_too_long_refuses():

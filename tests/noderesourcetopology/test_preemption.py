@@ -58,6 +58,12 @@ def test_a_victim_with_unknown_zones_goes_only_if_the_pod_fits_whichever_they_ar
     assert bool(world.node_of("urgent")) == evicts
 
 
+def test_a_pod_that_the_report_has_no_room_for_must_be_in_it():
+    report = topology("n1", {"cpu": (0, 8), "memory": "32Gi"}, {"cpu": (3, 8), "memory": "32Gi"})
+    world = world_with(report, pinned("not-started", 4, on="n1"), pinned("urgent", 4, priority=10))
+    assert world.placed() == {"default/urgent": "n1"}
+
+
 def test_room_in_unknown_zones_is_given_out_once():
     world = world_with(cpus(0, 3), stranger("victim", 4), pinned("urgent", 4, priority=10), pinned("idle", 4))
     assert world.advance(200).placed() == {"default/urgent": "n1"}

@@ -48,6 +48,25 @@ def test_a_failed_binding_gives_its_zones_back():
     assert free_in(world) == (8, 0)
 
 
+@pytest.mark.parametrize("first_lands", [False, True])
+def test_predictions_follow_the_order_in_which_bindings_land(first_lands):
+    world = world_with(cpus(8, 8))
+    world.hold = lambda decision: isinstance(decision, Bind)
+    first, second = world.apply(pinned("first", 6), pinned("second", 5)).run().held
+    assert free_in(world) == (2, 3)
+    if not first_lands:
+        world.delete("Pod", "default/first")
+    world.carry_out(second)
+    world.carry_out(first)
+    assert free_in(world) == (3, 2 if first_lands else 8)
+
+
+def test_memory_that_needs_every_zone_is_one_group_whoever_placed_it():
+    report = topology("n1", {"memory": ("0", "8Gi")}, {"memory": ("7Gi", "8Gi")}, policy="best-effort")
+    world = world_with(report, running(pinned("wide", {"memory": "9Gi"}, on="n1"), LONG_AGO), pinned("p", 1))
+    assert json.loads(annotation(world, "p"))["memoryGroups"] == [["node-0", "node-1"]]
+
+
 def test_pods_of_other_schedulers_are_predicted():
     world = world_with(cpus(4, 8)).advance(1)
     assert free_in(world.apply(pinned("a", 5, on="n1"), pinned("b", 3, on="n1"))) == (1, 3)
