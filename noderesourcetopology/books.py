@@ -81,6 +81,16 @@ class NodeBook:
         }
         return True
 
+    def append(self, uid: str) -> bool:
+        """Charge a pod just placed on settled books. False if they must be settled anew."""
+        claim, outlook = self.claims[uid], self._outlook
+        if outlook is None or self._doubt or self.nominees or claim.judged:
+            return False
+        if placement := outlook.predict(claim.needs):
+            claim.placement, claim.judged = placement, True
+            self._outlook = Outlook([machine.after(placement) for machine in outlook.machines])
+        return claim.judged
+
     def _update(self, claim: Claim, holding: Holding, now: float) -> bool:
         pod = holding.pod
         before = (claim.started, claim.pod.phase, claim.terminating, claim.departing)

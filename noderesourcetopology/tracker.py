@@ -110,11 +110,13 @@ class Tracker:
             if needs := needs_of(pod.shape):
                 self._open(name).nominees[pod.uid] = needs
                 self._touch(name)
-        elif self._open(name).put(holding, self._handle.now()):
-            self._touch(name)
+        elif (book := self._open(name)).put(holding, self._handle.now()):
             if holding.state is State.ASSUMED:
-                self._settle(name)
+                self._unwritten.add(name)
+                if name in self._unsettled or not book.append(pod.uid):
+                    self._settle(name)
             else:
+                self._touch(name)
                 # Its init containers have given their memory back.
                 self._flush_soon(eased=name if pod.phase == "Running" and pod.shape.init_containers else None)
 
