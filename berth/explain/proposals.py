@@ -48,11 +48,12 @@ def proposals(cluster: OfflineCluster, pod: Pod) -> Iterator[Change]:
         yield pod_change(pod, f"remove the pod's scheduling gates ({gates})", {"schedulingGates": None})
         return
     plugin = quota_plugin(cluster, pod)
-    if plugin and (shortages := plugin.admission.shortages(pod)):
+    shortages = plugin.admission.shortages(pod) if plugin else []
+    if plugin and shortages:
         yield from _raised_limit(cluster, plugin, pod, shortages[0])
     else:
         yield from _for_nodes(cluster, pod)
-    if plugin:
+    if plugin and all(shortage.limit is Limit.POOL for shortage in shortages):
         yield from _entitlements(cluster, plugin, pod)
 
 

@@ -5,7 +5,7 @@ Kubernetes may have added it.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from berth.config.validation import nearest
@@ -19,6 +19,8 @@ Path = tuple[Step, ...]
 
 _TEXT_MAPS = {"labels", "annotations", "nodeSelector", "matchLabels"}
 _RESOURCE_LISTS = {"requests", "limits", "overhead", "allocatable", "capacity", "default", "defaultRequest"}
+_BOOLEANS = {"controller", "globalDefault", "hostNetwork", "storageCapacity", "suspend", "unschedulable"}
+_ATTRIBUTES = ("topologyManagerPolicy", "topologyManagerScope")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 _METADATA = """annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers
@@ -83,13 +85,47 @@ def doubts(manifest: Manifest) -> Iterator[tuple[str, Path]]:
             if (name := manifest.metadata.get(field)) and not _NAME.fullmatch(name):
                 yield f"the API server would refuse {name!r:.80}", ("metadata", field)
         yield from _unknown_fields(fields, manifest.content, "", ())
+    if manifest.kind == "NodeResourceTopology":
+        yield from _unread_parts(manifest.content)
+
+
+def misspelt_resources(quota: Manifest, offered: Collection[str]) -> Iterator[tuple[str, Path]]:
+    """A limit on a misspelt resource limits nothing."""
+    spec = quota.content.get("spec")
+    for bound, amounts in spec.items() if isinstance(spec, dict) else ():
+        for name in amounts if isinstance(amounts, dict) else ():
+            if (bare := name.removeprefix("requests.")) not in offered and (
+                match := nearest(bare, offered, 0.85)
+            ):
+                yield f"no node has this resource; did you mean {match}?", ("spec", bound, name)
+
+
+def _unread_parts(report: Data) -> Iterator[tuple[str, Path]]:
+    """A report may hold anything, so a slip in one would silently switch alignment off."""
+
+    def entries(field: str) -> list[Data]:
+        listed = report.get(field)
+        return (
+            [entry if isinstance(entry, dict) else {} for entry in listed] if isinstance(listed, list) else []
+        )
+
+    names = [str(attribute.get("name")) for attribute in entries("attributes")]
+    for index, name in enumerate(names):
+        if name not in _ATTRIBUTES and (match := nearest(name, _ATTRIBUTES, 0.9)):
+            yield f"unknown attribute, which is ignored; did you mean {match}?", ("attributes", index)
+    if "topologyManagerPolicy" not in names and not report.get("topologyPolicies"):
+        yield "there is no topologyManagerPolicy, so pods need not fit one zone", ("attributes",)
+    for index, zone in enumerate(entries("zones")):
+        kind, name = str(zone.get("type")), str(zone.get("name"))
+        if (kind == "Node") != bool(re.fullmatch(r"node-[0-9]+", name)):
+            yield "ignored: only zones of type Node named node-N count", ("zones", index)
 
 
 def _cleaned(manifest: Manifest, value: Any, path: Path) -> Any:
     if isinstance(value, list):
         return [_cleaned(manifest, item, (*path, i)) for i, item in enumerate(value) if item is not None]
     if not isinstance(value, dict):
-        return value
+        return value in ("y", "Y") if path[-1] in _BOOLEANS and value in ("y", "Y", "n", "N") else value
     # A custom resource may use these words for anything.
     if path and (path[0] == "metadata" or "." not in manifest.group):
         if path[-1] in _TEXT_MAPS:

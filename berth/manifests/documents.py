@@ -12,7 +12,7 @@ import yaml
 
 from berth.errors import UserError
 from berth.manifests.json_stream import parse_json
-from berth.manifests.source import Source, read_source
+from berth.manifests.source import TOO_DEEP, Source, read_source
 from berth.manifests.yaml_stream import LOADER, parse_yaml
 
 Step = str | int
@@ -80,11 +80,15 @@ def _syntax_error(source: Source, error: yaml.YAMLError) -> UserError:
         return source.error(source.line_at(found.start() if found else 0), cause)
     lines = source.text.split("\n")
     index = min(error.problem_mark.line, len(lines) - 1)
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first
+        return source.error(index + 1, TOO_DEEP)
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line != index:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
     if re.match(r"[ -]*\t", lines[index]):
         cause += "; indent with spaces, not tabs"
+    elif lines[index].startswith("```"):
+        cause += "; remove the Markdown fence"
     elif "{{" in lines[index]:
         cause += "; if this is a template, render it first"
     elif any(not char.isprintable() for line in lines[max(index - 1, 0) : index + 1] for char in line):

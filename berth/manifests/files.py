@@ -57,8 +57,10 @@ def _objects(document: Document, value: Any, path: tuple[Step, ...], implied: Da
             if not (given := manifest.content.get(field)) or not isinstance(given, str):
                 raise manifest.error(f"{field} is not set, so this is not a Kubernetes object")
         kind, version = manifest.kind, manifest.content["apiVersion"]
-        if kind.endswith("List") and "items" in value:
-            of_items = {} if kind == "List" else {"kind": kind.removesuffix("List"), "apiVersion": version}
+        if "items" in value and isinstance(value["items"], list | None):  # kubectl's test, whatever the kind
+            of_items = (
+                {"kind": kind.removesuffix("List"), "apiVersion": version} if kind.endswith("List") else {}
+            )
             yield from _objects(document, value["items"], (*path, "items"), of_items)
         else:
             manifest.content["apiVersion"] = _MOVED.get((kind, version), version)

@@ -63,8 +63,8 @@ class Manifest:
         """FILE:LINE: KIND NAME: FIELD: CAUSE, with the parts that are known."""
         where = self.document.where((*self.path, *path)) if self.document else ""
         metadata = self.content.get("metadata")
-        name = metadata.get("name", "") if isinstance(metadata, dict) else ""
-        what = f"{self.content.get('kind', '')!s:.80} {name!s:.253}".strip()
+        name = metadata.get("name") or "" if isinstance(metadata, dict) else ""
+        what = f"{self.content.get('kind') or ''!s:.80} {name!s:.253}".strip()
         field = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in path)
         return ": ".join(filter(None, (where, what, field.lstrip("."), cause)))
 

@@ -2,6 +2,9 @@
 
 `on` and `no` are booleans and `010` is eight, but `1:30` and `2024-01-01` are text and `1e3` is a
 number. kubectl sends JSON, in which a whole float and an integer are the same.
+
+`y` and `n` stay text here, since PyYAML writes such names without quotes. A field that must be a
+boolean takes them as kubectl does.
 """
 
 import math
@@ -11,7 +14,7 @@ Scalar = str | int | float | bool | None
 
 _WORDS: dict[str, Scalar] = {
     spelling: value
-    for value, words in ((True, "y yes true on"), (False, "n no false off"), (None, "null ~"))
+    for value, words in ((True, "yes true on"), (False, "no false off"), (None, "null ~"))
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 }

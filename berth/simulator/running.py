@@ -19,9 +19,8 @@ def as_running(cluster: OfflineCluster, bound: Iterable[Manifest]) -> Iterator[M
     Unless the report has too little in use for that: then the pod is left as just bound, and the
     NUMA plugin charges it to its zones.
     """
-    started = datetime.fromtimestamp(cluster.now - _LONG_AGO, UTC).isoformat()
     claimed: dict[str, dict[str, int]] = {}  # by node: the part of its report's usage that pods explain
-    for manifest in bound:
+    for index, manifest in enumerate(bound):
         status = manifest.content.get("status", {})
         if manifest.live or "startTime" in status or status.get("phase", "Running") != "Running":
             yield manifest
@@ -35,6 +34,7 @@ def as_running(cluster: OfflineCluster, bound: Iterable[Manifest]) -> Iterator[M
                 yield manifest.derive(manifest.content | {"status": {}})
                 continue
             claimed[pod.node_name] = total
+        started = datetime.fromtimestamp(cluster.now - _LONG_AGO + index, UTC).isoformat()  # in their order
         yield manifest.derive(merge(manifest.content, {"status": {"phase": "Running", "startTime": started}}))
 
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import chain, count
 from typing import Any
+from unicodedata import normalize
 
 from berth.config.validation import nearest
-from berth.manifests.checks import clean, doubts
-from berth.manifests.manifest import Manifest, group_of
+from berth.manifests.checks import clean, doubts, misspelt_resources
+from berth.manifests.manifest import Manifest, group_of, merge
 from berth.simulator.admission import POLICY_KINDS, Admission, admit_node
 from berth.simulator.workloads import WORKLOAD_KINDS, Expansion
 from common.objects.record import Kind, Record
@@ -61,6 +62,7 @@ class Arrangement:
                 admission.admit_pod(manifest)
             elif manifest.is_a("", "Node"):
                 admit_node(manifest)
+        self._check_quotas(objects)
         expansion = Expansion(objects, admission, self._warn)
         workloads = (one for one in objects if not one.live and (one.group, one.kind) in WORKLOAD_KINDS)
         missing = {workload: expansion.missing(workload) for workload in workloads}
@@ -94,12 +96,19 @@ class Arrangement:
             metadata["namespace"] = (metadata.get("namespace") or self._namespace) if namespaced else ""
         return True
 
+    def _check_quotas(self, objects: Sequence[Manifest]) -> None:
+        nodes = (one for one in objects if one.is_a("", "Node"))
+        offered = {name for node in nodes for name in node.content.get("status", {}).get("allocatable", ())}
+        for quota in (one for one in objects if one.kind == "ElasticQuota" and not one.live):
+            for cause, path in misspelt_resources(quota, offered):
+                self._doubt(quota, cause, path)
+
     def _why_it_may_be_missed(self, manifest: Manifest) -> str | None:
         if manifest.kind in _SKIPPED:
             metadata = manifest.content.get("metadata")  # a dump has the pods of its DaemonSets
             return None if isinstance(metadata, dict) and "uid" in metadata else _SKIPPED[manifest.kind]
         groups = {kind: group for group, kind in self._namespaced}
-        if kind := nearest(manifest.kind, groups, 0.85):
+        if kind := nearest(normalize("NFKC", manifest.kind), groups, 0.85):
             return f"did you mean {kind} of {groups[kind] or 'v1'}?"
         return None
 
@@ -140,8 +149,9 @@ def _source(manifest: Manifest) -> object:
 
 def _inherit(manifest: Manifest, earlier: Manifest) -> None:
     """As with `kubectl apply`, it is the same object, and keeps what others have written to it."""
-    if manifest.kind in ("Node", "PodDisruptionBudget", "PersistentVolume") and "status" in earlier.content:
-        manifest.content.setdefault("status", earlier.content["status"])
+    if manifest.kind in ("Node", "PersistentVolume"):
+        for field in {"spec", "status"} & earlier.content.keys():
+            manifest.content[field] = merge(earlier.content[field], manifest.content.get(field, {}))
     if manifest.kind in ("Node", "Namespace"):
         for field in ("labels", "annotations"):
             manifest.metadata[field] = earlier.metadata.get(field, {}) | manifest.metadata.get(field, {})

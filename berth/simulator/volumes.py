@@ -43,7 +43,9 @@ class VolumeController:
         self._default = max(defaults, key=lambda one: one.created, default=None)
 
     def create_ephemeral_claims(self, pod: Manifest) -> None:
-        for volume in pod.read(_Pod).spec.volumes if "volumes" in pod.content["spec"] else ():
+        for volume in (
+            pod.read(_Pod).spec.volumes if "volumes" in pod.content["spec"] and not pod.live else ()
+        ):
             name, uid = f"{pod.name}-{volume.name}", pod.metadata["uid"]
             if volume.ephemeral and f"{pod.namespace}/{name}" not in self._claims:
                 owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": uid, "controller": True}

@@ -1,0 +1,80 @@
+"""`berth sandbox` as a user meets it. It starts a control plane of its own."""
+
+import json
+import re
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from berth.sandbox.binaries import binary
+from berth.sandbox.control_plane import Process
+from tests.builders import pod
+from tests.cluster.cluster import BERTH, wait
+from tests.commands import EXAMPLES, berth
+
+
+@pytest.fixture
+def sandbox(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    process = Process([*BERTH, "sandbox"], tmp_path / "output").start()
+    yield process
+    process.kill()
+    print(process.output())
+
+
+def programs(folder):
+    lines = subprocess.check_output(["ps", "-Awwo", "args"], text=True).splitlines()
+    return [line for line in lines if f"{folder}/berth-sandbox-" in line]
+
+
+def assert_stops_cleanly(sandbox, number, folder):
+    sandbox.popen.send_signal(number)
+    assert sandbox.popen.wait(60) == 0
+    wait(lambda: not programs(folder), lambda: programs(folder))
+    assert not list(folder.glob("berth-sandbox-*"))
+    assert "Traceback" not in sandbox.output()
+
+
+def test_it_tells_the_story_and_leaves_nothing_behind(sandbox, tmp_path):
+    wait(lambda: "Ctrl-C" in sandbox.output() or not sandbox.running, sandbox.output, seconds=300)
+    kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", sandbox.output())[1])
+
+    def kubectl(*args, stdin=None):
+        flags = ["--kubeconfig", kubeconfig, "--cache-dir", tmp_path / "cache"]
+        return subprocess.check_output([binary("kubectl"), *flags, *args], input=json.dumps(stdin), text=True)
+
+    def phases():
+        pods = json.loads(kubectl("get", "pods", "-A", "-o", "json"))["items"]
+        return Counter(
+            (p["metadata"]["namespace"], p["status"].get("reason", p["status"]["phase"])) for p in pods
+        )
+
+    def gpus():
+        nodes = berth("topology", "--kubeconfig", kubeconfig, "-o", "json").json["nodes"]
+        return {
+            (z["resources"][-1]["free"], z["resources"][-1]["reserved"]) for n in nodes for z in n["zones"]
+        }
+
+    wait(lambda: phases() == {("vision", "Running"): 6, ("vision", "Pending"): 1}, phases)
+    wait(lambda: gpus() == {("0", "0"), ("1", "0")}, gpus)  # so the exporter has counted them
+    kubectl("apply", "-f", EXAMPLES / "two-teams/3-speech-reclaims.yaml")
+    reclaimed = {("speech", "Running"): 2, ("vision", "Running"): 4, ("vision", "Pending"): 3}
+    wait(lambda: phases() == reclaimed, phases)
+
+    brief = pod("brief", spec={"restartPolicy": "Never", "schedulerName": None})
+    brief["spec"]["containers"][0]["command"] = ["sleep", "1"]
+    kubectl("apply", "-f", "-", stdin=brief)
+    kubectl("apply", "-f", "-", stdin=pod("too-wide", on="gpu-1", guaranteed=True, cpu=10))
+    ended = reclaimed | {("default", "Succeeded"): 1, ("default", "TopologyAffinityError"): 1}
+    wait(lambda: phases() == ended, phases)
+
+    assert len(programs(tmp_path)) == 4
+    assert_stops_cleanly(sandbox, signal.SIGINT, tmp_path)
+
+
+def test_sigterm_during_the_start_leaves_nothing_behind(sandbox, tmp_path):
+    wait(lambda: programs(tmp_path), sandbox.output, seconds=300)
+    assert_stops_cleanly(sandbox, signal.SIGTERM, tmp_path)
