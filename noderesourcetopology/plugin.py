@@ -9,6 +9,7 @@ Reservations follow the ledger and not the Reserve point, so no profile can swit
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,7 @@ class NodeResourceTopologyMatch(FilterPlugin, ScorePlugin, BindingAnnotationsPlu
             info = self._nodes.by_row[rows.start]
             refusal = self._filter_node(needs, info.name) if info else None
             return (refusal,) if refusal else ()
-        survey = Survey(self._tracker, self._nodes, needs, rows)
+        survey = Survey(self._tracker, self._nodes, needs, rows, partial(self._still_open, pod, state, rows))
         state.put(survey)
         return self._refusals(survey)
 
@@ -88,8 +89,8 @@ class NodeResourceTopologyMatch(FilterPlugin, ScorePlugin, BindingAnnotationsPlu
             return None
         survey = state.get(Survey)
         if survey is None or survey.rows != self._nodes.rows:
-            survey = Survey(self._tracker, self._nodes, needs, self._nodes.rows)
-        return survey.scores(self._args.scoring_strategy)
+            survey = Survey(self._tracker, self._nodes, needs, self._nodes.rows, lambda: feasible)
+        return survey.scores(self._args.scoring_strategy, feasible)
 
     def binding_annotations(self, pod: Pod, node: str) -> Mapping[str, str]:
         book = self._tracker.book(node)
@@ -146,6 +147,14 @@ class NodeResourceTopologyMatch(FilterPlugin, ScorePlugin, BindingAnnotationsPlu
         return None
 
     # All nodes.
+
+    def _still_open(self, pod: Pod, state: CycleState, rows: slice) -> Mask:
+        """The nodes that the filters before this one let pass. A node is put down to its first refusal."""
+        passing: Mask = self._nodes.exists.values[rows].copy()
+        for plugin in takewhile(lambda other: other is not self, self.handle.plugins(pod, "filter")):
+            for refusal in plugin.filter(pod, state, rows):
+                passing &= ~refusal.mask
+        return passing
 
     def _refusals(self, survey: Survey) -> list[Refusal]:
         needs, rows, columns = survey.needs, survey.rows, survey.columns

@@ -1,9 +1,10 @@
 """One pod's verdicts on a range of nodes: from the columns, and from the books where those do not decide."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from common.accounting.columns import Mask
 from common.accounting.nodes import NodeTable
 from common.framework.status import Scores
 from noderesourcetopology.args import ScoringStrategy
@@ -15,9 +16,14 @@ from noderesourcetopology.needs import Needs
 from noderesourcetopology.scoring import Shares, allocation_scores, width_scores
 from noderesourcetopology.tracker import Tracker
 
+_FEW_NODES = 8
+
 
 class Survey:
-    def __init__(self, tracker: Tracker, nodes: NodeTable, needs: Needs, rows: slice) -> None:
+    def __init__(
+        self, tracker: Tracker, nodes: NodeTable, needs: Needs, rows: slice, candidates: Callable[[], Mask]
+    ) -> None:
+        """If many nodes must be judged one by one, only the `candidates` are, and the rest go unrefused."""
         self.needs, self.rows = needs, rows
         self.columns = tracker.columns()
         self._tracker, self._nodes = tracker, nodes
@@ -28,7 +34,10 @@ class Survey:
         for index in self.indexes_of(tracker.supposed) if tracker.supposed else ():
             fit.admitted[index] = fit.refused[index] = False
         if not everywhere(fit.admitted):
-            for index in np.flatnonzero(fit.undecided).tolist():
+            undecided = fit.undecided
+            if np.count_nonzero(undecided) > _FEW_NODES:
+                undecided &= candidates()
+            for index in np.flatnonzero(undecided).tolist():
                 self._judge(index)
 
     def indexes_of(self, names: Iterable[str]) -> list[int]:
@@ -50,11 +59,11 @@ class Survey:
         elif book and book.fault:
             self.unreadable.append(index)
 
-    def scores(self, strategy: ScoringStrategy) -> Scores | None:
+    def scores(self, strategy: ScoringStrategy, feasible: Mask) -> Scores | None:
         if not self._fit.held:
             return None
         if strategy.type == "LeastNUMANodes":
-            return self._width_scores()
+            return self._width_scores(feasible)
         return allocation_scores(strategy, self._shares())
 
     def _shares(self) -> Shares:
@@ -72,7 +81,7 @@ class Survey:
             shares.free[:, index] = [total(machine.free[r], mask) if r in taken else UNLISTED for r in held]
         return shares
 
-    def _width_scores(self) -> Scores:
+    def _width_scores(self, feasible: Mask) -> Scores:
         aligned = np.logical_or.reduce(
             [self.columns.lists(resource, self.rows) for resource in self._fit.held]
         )
@@ -80,7 +89,7 @@ class Survey:
         closest = np.ones(len(width), np.bool_)
         # One zone, or all of them, is as close as can be. Anything between depends on the costs.
         between = self._fit.admitted & (width > 1) & (width < self.columns.zone_count.values[self.rows])
-        for index in np.flatnonzero(between).tolist():
+        for index in np.flatnonzero(between & feasible).tolist():
             self._judge(index)
         for index, (machine, placement) in self._placed.items():
             costs, mask = machine.layout.costs, placement.zones

@@ -17,6 +17,7 @@ from tests.world import World
 POLICIES = ["single-numa-node", "restricted", "best-effort", "none"]
 STRATEGIES = ["LeastAllocated", "MostAllocated", "BalancedAllocation", "LeastNUMANodes"]
 SIZES = {"cpu": 8, "memory": 8, "hugepages-2Mi": 4, "gpu": 2, "nic": 1}
+PLENTY = dict.fromkeys(SIZES, "1Ti")
 
 
 def random_report(rng, name, zone_counts):
@@ -49,7 +50,7 @@ def random_pod(rng, name):
 
     inits = [some(f"init{i}", sidecar=rng.random() < 0.3) for i in range(rng.choice([0, 0, 1, 2]))]
     apps = [some(f"app{i}") for i in range(rng.choice([1, 1, 2]))]
-    return pod(name, spec={"initContainers": inits, "containers": apps, "schedulerName": "nobody"})
+    return pod(name, spec={"initContainers": inits, "containers": apps})
 
 
 def plain_score(strategy, machine, placement):
@@ -71,7 +72,7 @@ def plain_score(strategy, machine, placement):
 
 def world_of(reports, strategy="LeastAllocated"):
     world = World(configuration([NUMA], {NUMA: {"scoringStrategy": {"type": strategy}}}))
-    return world.apply(*(node(report["metadata"]["name"]) for report in reports), *reports)
+    return world.apply(*(node(report["metadata"]["name"], **PLENTY) for report in reports), *reports)
 
 
 def survey(world, manifest):
@@ -116,3 +117,13 @@ def test_common_pods_need_no_plain_path(policy):
         world, pinned("several", 1, 1, init=[1], sidecars=[1]) if policy.startswith("s") else pinned("one", 1)
     )
     assert outlook.admit.cache_info().misses == 0
+
+
+def test_nodes_that_earlier_filters_refuse_are_not_judged():
+    world = world_of(
+        [cpus(8, 4 + row % 5, row % 7, name=f"n{row}", policy="restricted") for row in range(35)]
+    )
+    outlook.admit.cache_clear()
+    world.apply(pinned("wide", 12, spec={"nodeSelector": {"kubernetes.io/hostname": "n9"}})).run()
+    assert world.node_of("wide") == "n9"
+    assert outlook.admit.cache_info().misses == 1
