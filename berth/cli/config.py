@@ -24,7 +24,7 @@ def check(
 
 
 def crds() -> None:
-    """Print the two CustomResourceDefinitions, for `kubectl apply -f -`."""
+    """Print both CRDs, for `kubectl apply -f -`."""
     from crds import manifests
 
     print("---\n".join(manifests()), end="")

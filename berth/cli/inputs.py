@@ -25,7 +25,6 @@ class Inputs:
     def __init__(
         self,
         paths: Sequence[Path] | None,
-        *,
         recursive: bool,
         from_cluster: bool,
         config: Path | None,

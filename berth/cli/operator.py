@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from berth.cli.options import Context, Kubeconfig
+from berth.cli import options
 from berth.errors import UserError
 from berth.logs import LogFormat, configure_logging
 
@@ -27,15 +27,11 @@ def operator(
     webhook_bind_address: Annotated[
         str, typer.Option(metavar="[HOST]:PORT", help="Serve the webhooks here.")
     ] = ":9443",
-    metrics_bind_address: Annotated[
-        str | None, typer.Option(metavar="[HOST]:PORT", help="Serve /healthz, /readyz and /metrics here.")
-    ] = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    verbose: Annotated[
-        int, typer.Option("--verbose", "-v", count=True, help="Log each condition. Twice: libraries' too.")
-    ] = 0,
-    logging_format: Annotated[LogFormat, typer.Option(help="How log lines are written.")] = LogFormat.TEXT,
+    metrics_bind_address: options.MetricsBindAddress = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    verbose: options.Verbose = 0,
+    logging_format: options.LoggingFormat = LogFormat.TEXT,
 ) -> None:
     """Serve the admission webhooks that keep tenants inside their quotas."""
     from berth.operator.process import run

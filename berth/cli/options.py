@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from berth.logs import LogFormat
+
 
 class Format(StrEnum):
     TABLE = "table"
@@ -43,3 +45,10 @@ Namespace = Annotated[
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 Watch = Annotated[bool, typer.Option("--watch", "-w", help="Print again whenever the result changes.")]
+MetricsBindAddress = Annotated[
+    str | None, typer.Option(metavar="[HOST]:PORT", help="Serve /healthz, /readyz and /metrics here.")
+]
+Verbose = Annotated[
+    int, typer.Option("--verbose", "-v", count=True, help="Log each decision. Twice: libraries' logs too.")
+]
+LoggingFormat = Annotated[LogFormat, typer.Option(help="How log lines are written.")]

@@ -5,30 +5,24 @@ from typing import Annotated
 
 import typer
 
+from berth.cli import options
 from berth.errors import UserError
 from berth.logs import LogFormat, configure_logging
 
 
 def run(
-    config: Annotated[
-        Path | None,
-        typer.Option(help="A KubeSchedulerConfiguration. Without it: one profile, berth, with both plugins."),
-    ] = None,
+    config: options.Config = None,
     kubeconfig: Annotated[
         Path | None,
         typer.Option(help="Without it: the configuration's, KUBECONFIG, the pod's, or ~/.kube/config."),
     ] = None,
-    context: Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")] = None,
+    context: options.Context = None,
     resync_period: Annotated[
         str, typer.Option(metavar="DURATION", help="Check the ledger this often, such as 10m. 0 is never.")
     ] = "0",
-    metrics_bind_address: Annotated[
-        str | None, typer.Option(metavar="[HOST]:PORT", help="Serve /healthz, /readyz and /metrics here.")
-    ] = None,
-    verbose: Annotated[
-        int, typer.Option("--verbose", "-v", count=True, help="Log each decision. Twice: libraries' too.")
-    ] = 0,
-    logging_format: Annotated[LogFormat, typer.Option(help="How log lines are written.")] = LogFormat.TEXT,
+    metrics_bind_address: options.MetricsBindAddress = None,
+    verbose: options.Verbose = 0,
+    logging_format: options.LoggingFormat = LogFormat.TEXT,
 ) -> None:
     """Schedule pods on a cluster."""
     from berth import runtime

@@ -44,14 +44,7 @@ def simulate(
     from berth.cli.tables import outcome_lines
     from berth.explain.outcome import outcome_of
 
-    inputs = Inputs(
-        files,
-        recursive=recursive,
-        from_cluster=from_cluster,
-        config=config,
-        kubeconfig=kubeconfig,
-        context=context,
-    )
+    inputs = Inputs(files, recursive, from_cluster, config, kubeconfig, context)
     run(simulation := inputs.prepare(namespace))
     outcome = outcome_of(simulation)
     print(render(output, outcome, lambda: outcome_lines(outcome, changes_only=from_cluster)))
@@ -76,14 +69,7 @@ def explain(
     from berth.cli.tables import explanation_lines
     from berth.explain.explanation import explain_pod
 
-    inputs = Inputs(
-        files,
-        recursive=recursive,
-        from_cluster=from_cluster,
-        config=config,
-        kubeconfig=kubeconfig,
-        context=context,
-    )
+    inputs = Inputs(files, recursive, from_cluster, config, kubeconfig, context)
     simulation = inputs.load(namespace)
     name = pod.removeprefix("pod/").removeprefix("pods/")  # as `kubectl get -o name` prints it
     keys = [pod, name if "/" in name else f"{inputs.default_namespace(namespace)}/{name}"]

@@ -47,14 +47,7 @@ def quotas(
             output, {"quotas": views}, lambda: quota_lines(views) if views else ["No quotas found."]
         )
 
-    inputs = Inputs(
-        files,
-        recursive=recursive,
-        from_cluster=from_cluster,
-        config=config,
-        kubeconfig=kubeconfig,
-        context=context,
-    )
+    inputs = Inputs(files, recursive, from_cluster, config, kubeconfig, context)
     inputs.require(CapacityScheduling)
     _show(inputs, [ELASTIC_QUOTA, NAMESPACE, POD], frame, output, watch=watch)
 
@@ -91,14 +84,7 @@ def topology(
             output, {"nodes": views}, lambda: topology_lines(views) if views else ["No reports found."]
         )
 
-    inputs = Inputs(
-        files,
-        recursive=recursive,
-        from_cluster=from_cluster,
-        config=config,
-        kubeconfig=kubeconfig,
-        context=context,
-    )
+    inputs = Inputs(files, recursive, from_cluster, config, kubeconfig, context)
     inputs.require(NodeResourceTopologyMatch)
     _show(inputs, [NODE, NODE_RESOURCE_TOPOLOGY, POD], frame, output, watch=watch)
 

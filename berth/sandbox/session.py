@@ -24,7 +24,7 @@ from berth.simulator.admission import admit_node
 from common.kube.client import Client
 from common.kube.credentials import Authenticator
 
-_EXAMPLE = Path(__file__).with_name("example").resolve()
+_EXAMPLE = Path(__file__).with_name("example")  # links to examples/two-teams, which a wheel holds as files
 # Not the node lifecycle controller, which would evict the pods of nodes that send no heartbeat.
 _CONTROLLERS = """cronjob daemonset deployment disruption garbagecollector job namespace podgc replicaset
     replicationcontroller statefulset"""
@@ -139,7 +139,11 @@ def _greeting(plane: ControlPlane, port: int, sequel: Path | None) -> str:
         "berth quotas",
     ]
     if sequel:
-        commands += [f"{kubectl} apply -f {shlex.quote(str(sequel))}", "berth quotas", "berth topology"]
+        commands += [
+            f"{kubectl} apply -f {shlex.quote(str(sequel.resolve()))}",
+            "berth quotas",
+            "berth topology",
+        ]
     return "\n".join(
         [
             "The sandbox is ready. In another terminal:\n",

@@ -64,6 +64,11 @@ def test_it_tells_the_story_and_leaves_nothing_behind(sandbox, tmp_path):
     reclaimed = {("speech", "Running"): 2, ("vision", "Running"): 4, ("vision", "Pending"): 3}
     wait(lambda: phases() == reclaimed, phases)
 
+    dump = kubectl("get", "all,nodes,elasticquotas,noderesourcetopologies", "-A", "-o", "yaml")
+    again = berth("simulate", "-f", "-", "-o", "json", stdin=dump.encode())
+    assert Counter((pod["namespace"], pod["status"]) for pod in again.json["pods"]) == reclaimed
+    assert again.err == ""
+
     brief = pod("brief", spec={"restartPolicy": "Never", "schedulerName": None})
     brief["spec"]["containers"][0]["command"] = ["sleep", "1"]
     kubectl("apply", "-f", "-", stdin=brief)

@@ -1,0 +1,1 @@
+../../../examples/two-teams/1-cluster.yaml

@@ -1,0 +1,1 @@
+../../../examples/two-teams/2-vision-borrows.yaml

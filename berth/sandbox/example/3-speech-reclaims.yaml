@@ -1,0 +1,1 @@
+../../../examples/two-teams/3-speech-reclaims.yaml
