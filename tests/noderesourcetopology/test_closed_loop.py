@@ -1,10 +1,10 @@
-"""Bursts and churn against model kubelets whose exporters lag."""
+"""Bursts, churn and preemption against model kubelets whose exporters lag."""
 
 import random
 
 import pytest
 
-from common.framework.decisions import Bind
+from common.framework.decisions import Bind, Evict
 from tests.builders import GPU, NUMA, configuration, container, pod
 from tests.noderesourcetopology.helpers import free_in, summary
 from tests.noderesourcetopology.model_node import ModelNode
@@ -26,7 +26,8 @@ def random_pod(rng, name):
         return pod(name, cpu="100m")
     inits = [some("init", sidecar=rng.random() < 0.3)] if rng.random() < 0.4 else []
     apps = [some(f"app{index}") for index in range(rng.choice([1, 1, 2]))]
-    return pod(name, spec={"initContainers": inits, "containers": apps})
+    spec = {"initContainers": inits, "containers": apps, "terminationGracePeriodSeconds": rng.choice([0, 30])}
+    return pod(name, priority=rng.choice([0, 0, 0, 0, 0, 10]), spec=spec)
 
 
 class Loop:
@@ -46,9 +47,12 @@ class Loop:
     def schedule(self):
         while self.world.step():
             decisions, self.world.decisions = self.world.decisions, []
-            for bind in (decision for decision in decisions if isinstance(decision, Bind)):
-                self.nodes[bind.node].admit(bind.pod.key)
-                self.bound += 1
+            for decision in decisions:
+                if isinstance(decision, Bind):
+                    self.nodes[decision.node].admit(decision.pod.key)
+                    self.bound += 1
+                elif isinstance(decision, Evict) and not decision.victim.grace_period:
+                    self.nodes[decision.node].release(decision.victim.key)
 
     def burst(self):
         for _ in range(min(self.rng.randint(1, 8), 24 - len(self.pods()))):
@@ -65,6 +69,9 @@ class Loop:
     def tick(self):
         self.schedule()
         self.world.now += TICK
+        for key in self.pods():
+            if self.world.record(key).terminating and self.rng.random() < 0.5:
+                self.end(key)
         for node in self.nodes.values():
             node.tick()
         self.schedule()
@@ -94,6 +101,7 @@ def test_no_pod_is_rejected_and_no_zone_stays_charged(seed, method):
     loop.rest()
 
     assert loop.bound > 50
+    assert loop.world.evicted
     for name, node in loop.nodes.items():
         assert node.rejected == []
         assert free_in(loop.world, name) == node.free().free["cpu"]
