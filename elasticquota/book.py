@@ -29,6 +29,7 @@ class Book:
         ] = {}  # those with pods that are above their min in a pooled resource
         # For each nominated pod, the pooled resources that its victims were evicted to free.
         self.paid_for: dict[str, frozenset[str]] = {}
+        self.refused_priorities: set[int] = set()  # of pods that have looked for victims in vain
         self.reversals = Reversals()
         self.on_change: Callable[[Iterable[Quota] | None], None] = lambda quotas: None  # None is all of them
         self._objects: dict[str, ElasticQuota] = {}

@@ -13,7 +13,7 @@ from crds.elasticquota import ELASTIC_QUOTA
 from elasticquota.admission import Admission, namespace_topic, pool_topic
 from elasticquota.arithmetic import preemptible
 from elasticquota.book import assignment, terms_differ
-from elasticquota.rules import BORROWING
+from elasticquota.rules import BORROWING, outranked_topic
 
 
 def registrations(admission: Admission) -> Sequence[Registration[Any]]:
@@ -28,8 +28,19 @@ def registrations(admission: Admission) -> Sequence[Registration[Any]]:
 
     def usage_grew(event: ClusterEvent[Pod]) -> Iterator[Hashable]:
         quota = book.tree.by_namespace.get(event.object.namespace)
-        if quota and any(relative in book.borrowers for relative in quota.path[-1].subtree()):
+        if quota:
+            reclaimable = any(relative in book.borrowers for relative in quota.path[-1].subtree())
+        else:
+            reclaimable = admission.args.pods_without_quota == "Reclaim"
+        if reclaimable:
             yield from (BORROWING, FailedSearch.TOPIC)
+        # It may have won room, by a right of its own, that a pod of higher priority could not.
+        for priority in book.refused_priorities:
+            if priority > event.object.priority:
+                yield FailedSearch.TOPIC
+                yield from (
+                    outranked_topic(priority, name) for name in (None, *(quota.namespaces if quota else ()))
+                )
 
     def lost_protection(event: ClusterEvent[Pod]) -> bool:
         return event.old is not None and not preemptible(event.old) and preemptible(event.object)

@@ -21,6 +21,11 @@ BORROWING = "borrowing"  # the topic of a quota going further above its min
 _MINUTE = 60
 
 
+def outranked_topic(priority: int, namespace: str | None) -> Hashable:
+    """The arrival of a pod of less than this priority, in the namespace's quota or anywhere."""
+    return "outranked", priority, namespace
+
+
 class RecentEvictions(deque[float]):
     """When each eviction of the last minute was made, by any profile."""
 
@@ -46,9 +51,14 @@ class QuotaRules(VictimRules):
 
     def topics(self) -> frozenset[Hashable]:
         """Where a victim could come from, for a pod that has none in reach."""
-        standing, topics = self._standing, {namespace_topic(self._pod.namespace)}
-        if standing.quota is None or not self._pod.may_preempt:
-            return frozenset()  # all pods of lower priority were in its reach already
+        standing, pod = self._standing, self._pod
+        if not pod.may_preempt:
+            return frozenset()
+        topics = {namespace_topic(pod.namespace), outranked_topic(pod.priority, pod.namespace)}
+        if standing.quota is None or pod.system_critical or standing.might_be_entitled(self._short):
+            topics.add(outranked_topic(pod.priority, None))
+        if standing.quota is None:
+            return frozenset(topics)
         fair = self._admission.args.fair_sharing
         if fair or standing.might_be_entitled(self._short):
             topics.add(BORROWING)
@@ -115,6 +125,7 @@ class QuotaRules(VictimRules):
 
     def no_victims(self, message: str, *, searched: bool) -> Unschedulable:
         pod = self._pod
+        self._book.refused_priorities.add(pod.priority)
         if searched:
             if retry_at := self._standing.matures_at:
                 message += " until their minimumRuntimeSeconds have passed"

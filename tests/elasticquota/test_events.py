@@ -78,3 +78,9 @@ def test_an_owner_is_woken_when_a_victim_loses_its_protection():
     )
     assert running(world, "a", "b") == [0, 1]
     assert running(world.patch("Pod", "b/p", {"metadata": {"labels": None}}).run(), "a", "b") == [1, 0]
+
+
+def test_a_pod_is_woken_when_one_that_it_outranks_wins_room():
+    world = cluster(node("n1", cpu=2), quota("a"), quota("b"), quota("c", cpu(2)), fairSharing=True)
+    world.apply(*pods("b/p", 2, on="n1", cpu=1, priority=9), pod("free/p", cpu=1, priority=5)).run()
+    assert world.apply(pod("a/p", cpu=1)).run().node_of("free/p")
