@@ -19,10 +19,14 @@ from noderesourcetopology.claims import Claim
 from noderesourcetopology.kubelet import Rejection
 from noderesourcetopology.machine import Machine, Placement, at_most, not_negative, plus
 from noderesourcetopology.needs import Needs
+from noderesourcetopology.shortcut import in_one_zone
 from noderesourcetopology.unknown import certain_groups, possible_holdings, possible_leftovers
 
-# Keyed by value, so nodes in the same state share their verdicts.
-admit = lru_cache(maxsize=8192)(kubelet.admit)
+
+@lru_cache(maxsize=8192)
+def admit(machine: Machine, needs: Needs) -> Placement | Rejection:
+    """Keyed by value, so nodes in the same state share their verdicts."""
+    return in_one_zone(machine, needs) or kubelet.admit(machine, needs)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from common.framework.status import CycleState
 from noderesourcetopology import outlook
 from noderesourcetopology.kubelet import Rejection, admit
 from noderesourcetopology.masks import cost, lowest_cost, total
+from noderesourcetopology.shortcut import in_one_zone
 from tests.builders import NUMA, configuration, container, node, pod, topology
 from tests.noderesourcetopology.helpers import cpus, machine_of, needs_in, pinned, plugin_of
 from tests.world import World
@@ -127,3 +128,17 @@ def test_nodes_that_earlier_filters_refuse_are_not_judged():
     world.apply(pinned("wide", 12, spec={"nodeSelector": {"kubernetes.io/hostname": "n9"}})).run()
     assert world.node_of("wide") == "n9"
     assert outlook.admit.cache_info().misses == 1
+
+
+def test_the_shortcut_agrees_with_the_kubelet():
+    rng, taken = random.Random(0), 0
+    for _ in range(600):
+        machine = machine_of(random_report(rng, "n", [1, 2, 3, 4]))
+        for needs in filter(None, (needs_in(random_pod(rng, "p")) for _ in range(8))):
+            verdict = admit(machine, needs)
+            if placement := in_one_zone(machine, needs):
+                assert placement == verdict
+                taken += 1
+            if not isinstance(verdict, Rejection):  # so that later pods meet memory groups
+                machine = machine.after(verdict)
+    assert taken > 200

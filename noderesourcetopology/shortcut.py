@@ -1,0 +1,21 @@
+"""The commonest admission, without the search: one container that fits a single zone."""
+
+from crds.noderesourcetopology import Policy
+from noderesourcetopology.machine import Machine, Placement
+from noderesourcetopology.needs import Needs, is_memory, listed
+
+
+def in_one_zone(machine: Machine, needs: Needs) -> Placement | None:
+    """What `kubelet.admit` would return, or None where it takes `kubelet.admit` to tell."""
+    layout = machine.layout
+    if len(needs.steps) > 1 or needs.pod_amounts != needs.kept or layout.prefer_closest:
+        return None
+    if layout.policy is Policy.NONE or any(group & (group - 1) for group in machine.groups):
+        return None
+    amounts, zones = listed(needs.kept, machine.free), range(len(layout.ids))
+    for zone in zones if amounts else ():
+        if all(amount <= machine.free[resource][zone] for resource, amount in amounts.items()):
+            before, after = (0,) * zone, (0,) * (len(zones) - zone - 1)
+            held = {resource: (*before, amount, *after) for resource, amount in amounts.items()}
+            return Placement(held, {}, (1 << zone,) if any(map(is_memory, amounts)) else ())
+    return None
