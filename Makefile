@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed
-	$(BIN)/pytest tests/benchmarks/*.py
+	$(BIN)/pytest tests/benchmarks/test_*.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,6 @@
 """The node table: each node's room, labels and pods, as columns that a plugin reads all at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from weakref import WeakSet
 
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from common.accounting.columns import Column, LabelColumn
 from common.accounting.holding import Holding, NodeInfo
 from common.objects.node import Node
-from common.objects.resources import CPU, MEMORY, add, in_node_units
+from common.objects.resources import CPU, MEMORY, Resources, add, in_node_units
 
 # Columns stop here, so that the sum or difference of two cannot wrap.
 CEILING = 2**61
@@ -104,17 +104,14 @@ class NodeTable:
             for key, label in self._labels.items():
                 label.set(info.row, node.labels.get(key) if node else None)
         before, info.allocatable = info.allocatable, in_node_units(node.allocatable) if node else {}
-        for name in before.keys() | info.allocatable.keys():
-            self._store(self._allocatable, name, info.row, info.allocatable.get(name, 0))
+        self._store(self._allocatable, info.row, info.allocatable, before.keys() | info.allocatable.keys())
 
     def charge(self, holding: Holding, sign: int) -> None:
         info, request = holding.node, holding.pod.request
         add(info.requested, request.on_node, sign)
         add(info.scored, request.scored, sign)
-        for name in request.on_node:
-            self._store(self._requested, name, info.row, info.requested.get(name, 0))
-        for name in request.scored:
-            self._store(self._scored, name, info.row, info.scored.get(name, 0))
+        self._store(self._requested, info.row, info.requested, request.on_node)
+        self._store(self._scored, info.row, info.scored, request.scored)
 
     def clear_charges(self) -> None:
         for info in self.by_name.values():
@@ -122,10 +119,12 @@ class NodeTable:
         for column in (*self._requested.values(), *self._scored.values()):
             column.values[:] = 0
 
-    def _store(self, columns: dict[str, Column], name: str, row: int, amount: int) -> None:
-        if (column := columns.get(name)) is None:
-            column = columns[name] = self.column(np.int64)
-        column.values[row] = min(amount, CEILING)
+    def _store(self, columns: dict[str, Column], row: int, sums: Resources, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in columns:
+                columns[name] = self.column(np.int64)
+            amount = sums.get(name, 0)
+            columns[name].values[row] = amount if amount < CEILING else CEILING
 
     def _new_row(self) -> int:
         if len(self.by_row) == self._capacity:
