@@ -178,7 +178,7 @@ def test_the_cap_on_evictions_spreads_them_out():
 
 
 def test_a_long_search_is_spread_over_attempts_and_misses_no_node():
-    """Quota a is one CPU above its min, so it can lose one pod, and only n0 has a pod that is large enough."""
+    """Quota a is one CPU above its min, so it can lose one pod, and only that on n0 is large enough."""
     crowd = [
         m for i in range(1, 251) for m in (node(f"n{i}", cpu=2), *pods(f"a/p{i}-", 2, on=f"n{i}", cpu=1))
     ]
