@@ -7,9 +7,9 @@ from pathlib import Path
 from berth.config.profiles import ResolvedProfile, resolve_profile
 from berth.config.registry import Registry
 from berth.config.schema import ClientConnection, ConfigurationFile, LeaderElection, ProfileSection
-from berth.config.validation import ignored_fields, validate
+from berth.config.validation import FieldError, ignored_fields, validate
 from berth.errors import UserError
-from berth.manifests.documents import read_documents
+from berth.manifests.documents import path_of, read_documents
 from common.framework.plugin import Plugin
 
 _EMPTY_FILE = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
@@ -35,25 +35,27 @@ def load_configuration(path: Path | None) -> Configuration:
         raise UserError(f"{path}: expected one KubeSchedulerConfiguration, found {len(documents)} documents")
     try:
         return parse_configuration(documents[0].content)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+    except FieldError as error:
+        raise UserError(f"{documents[0].where(path_of(error.field))}: {error}") from None
 
 
 def parse_configuration(content: object, more_plugins: Iterable[type[Plugin]] = ()) -> Configuration:
     if isinstance(content, dict) and content.get("kind", _EMPTY_FILE["kind"]) != _EMPTY_FILE["kind"]:
-        raise UserError(f"kind: expected KubeSchedulerConfiguration, not {content['kind']!r:.80}")
+        raise FieldError("kind", f"expected KubeSchedulerConfiguration, not {content['kind']!r:.80}")
     file, registry = validate(ConfigurationFile, content), Registry(more_plugins)
     sections = file.profiles or [ProfileSection.model_validate(_DEFAULT_PROFILE)]
     profiles: list[ResolvedProfile] = []
     for index, section in enumerate(sections):
         path = f"profiles[{index}]"
         if not section.scheduler_name and len(sections) > 1:
-            raise UserError(f"{path}.schedulerName: this field is required where there are several profiles")
+            raise FieldError(
+                f"{path}.schedulerName", "this field is required where there are several profiles"
+            )
         profile = resolve_profile(section, path, registry)
         if any(other.name == profile.name for other in profiles):
-            raise UserError(f"{path}.schedulerName: another profile is named {profile.name!r}")
+            raise FieldError(f"{path}.schedulerName", f"another profile is named {profile.name!r}")
         if profiles and profile.points["queueSort"].keys() != profiles[0].points["queueSort"].keys():
-            raise UserError(f"{path}.plugins.queueSort: all profiles share one queue, so they must agree")
+            raise FieldError(f"{path}.plugins.queueSort", "all profiles share one queue, so they must agree")
         profiles.append(profile)
     return Configuration(
         tuple(profiles),

@@ -7,8 +7,7 @@ from pydantic.alias_generators import to_snake
 
 from berth.config.registry import Registry
 from berth.config.schema import PluginSet, ProfileSection
-from berth.config.validation import ignored_fields, nearest, suggestion, validate
-from berth.errors import UserError
+from berth.config.validation import FieldError, ignored_fields, nearest, suggestion, validate
 from berth.plugins.defaults import DEFAULT_PLUGINS
 from common.framework.args import Args
 from common.framework.plugin import EXTENSION_POINTS, Plugin
@@ -29,9 +28,11 @@ def resolve_profile(section: ProfileSection, path: str, registry: Registry) -> R
     everywhere = resolver.multi_point()
     points = {point: resolver.point(point, everywhere) for point in EXTENSION_POINTS}
     if len(points["queueSort"]) != 1:
-        raise UserError(f"{path}.plugins.queueSort: exactly one plugin must be enabled, such as PrioritySort")
+        raise FieldError(
+            f"{path}.plugins.queueSort", "exactly one plugin must be enabled, such as PrioritySort"
+        )
     if not points["bind"]:
-        raise UserError(f"{path}.plugins.bind: at least one plugin must be enabled, such as DefaultBinder")
+        raise FieldError(f"{path}.plugins.bind", "at least one plugin must be enabled, such as DefaultBinder")
     args = resolver.args([plugin for plugins in points.values() for plugin in plugins])
     return ResolvedProfile(
         section.scheduler_name or "default-scheduler", points, args, tuple(resolver.ignored)
@@ -55,9 +56,9 @@ class _Resolver:
         for plugin in enabled:
             if not issubclass(plugin, serves) and point not in plugin.idle_at:
                 own = ", ".join(name for name, base in EXTENSION_POINTS.items() if issubclass(plugin, base))
-                raise UserError(
-                    f"{self._path}.plugins.{point}.enabled: {plugin.name} does not run at {point}; "
-                    f"enable it under multiPoint or {own}"
+                raise FieldError(
+                    f"{self._path}.plugins.{point}.enabled",
+                    f"{plugin.name} does not run at {point}; enable it under multiPoint or {own}",
                 )
         inherited = {p: weight for p, weight in everywhere.items() if disabled.isdisjoint(("*", p.name))}
         overriding = {p: weight for p, weight in enabled.items() if p in inherited}
@@ -71,11 +72,11 @@ class _Resolver:
             path = f"{self._path}.pluginConfig[{index}]"
             plugin = self._registry.get(entry.name, f"{path}.name")
             if plugin in given:
-                raise UserError(f"{path}.name: {entry.name} is configured twice")
+                raise FieldError(f"{path}.name", f"{entry.name} is configured twice")
             fields = {key: value for key, value in entry.args.items() if value is not None}
             fields.pop("apiVersion", None)
             if fields.pop("kind", f"{entry.name}Args") != f"{entry.name}Args":
-                raise UserError(f"{path}.args.kind: must be {entry.name}Args")
+                raise FieldError(f"{path}.args.kind", f"must be {entry.name}Args")
             given[plugin] = validate(plugin.args_type, fields, f"{path}.args")
             if plugin in running:
                 self.ignored += ignored_fields(given[plugin], f"{path}.args")
@@ -94,15 +95,13 @@ class _Resolver:
         for index, ref in enumerate(listed.enabled):
             plugin = self._registry.get(ref.name, f"{path}.enabled[{index}].name")
             if plugin in enabled:
-                raise UserError(f"{path}.enabled[{index}].name: {ref.name} is enabled twice")
+                raise FieldError(f"{path}.enabled[{index}].name", f"{ref.name} is enabled twice")
             enabled[plugin] = ref.weight
         for index, ref in enumerate(listed.disabled):
             if ref.name != "*" and ref.name not in names:
                 field = f"{path}.disabled[{index}].name"
                 # Disabling a plugin that Berth lacks is harmless, but a typo would leave one running.
                 if nearest(ref.name, names, cutoff=0.85):
-                    raise UserError(
-                        f"{field}: there is no plugin {ref.name!r}; {suggestion(ref.name, names)}"
-                    )
+                    raise FieldError(field, f"there is no plugin {ref.name!r}; {suggestion(ref.name, names)}")
                 self.ignored.append(f"{field} (there is no plugin {ref.name!r:.80})")
         return enabled, {ref.name for ref in listed.disabled}

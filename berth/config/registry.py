@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from importlib.metadata import entry_points
 
-from berth.config.validation import suggestion
-from berth.errors import UserError
+from berth.config.validation import FieldError, suggestion
 from berth.plugins.defaults import DEFAULT_PLUGINS
 from common.framework.plugin import Plugin
 
@@ -21,15 +20,15 @@ class Registry:
 
     def get(self, name: str, field: str) -> type[Plugin]:
         if name not in self.names:
-            raise UserError(f"{field}: there is no plugin {name!r:.80}; {suggestion(name, self.names)}")
+            raise FieldError(field, f"there is no plugin {name!r:.80}; {suggestion(name, self.names)}")
         if name not in self._loaded:
             entry = self._entry_points[name]
             try:
                 plugin = entry.load()
             except Exception as error:
-                raise UserError(f"{field}: cannot load {name} from {entry.value}: {error!r}") from error
+                raise FieldError(field, f"cannot load {name} from {entry.value}: {error!r}") from error
             is_plugin = isinstance(plugin, type) and issubclass(plugin, Plugin)
             if not is_plugin or getattr(plugin, "name", None) != name:
-                raise UserError(f"{field}: {entry.value} must be a Plugin class whose `name` is {name!r}")
+                raise FieldError(field, f"{entry.value} must be a Plugin class whose `name` is {name!r}")
             self._loaded[name] = plugin
         return self._loaded[name]

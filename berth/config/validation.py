@@ -9,8 +9,17 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from berth.errors import UserError
+from berth.manifests.documents import field_of
 
 M = TypeVar("M", bound=BaseModel)
+
+
+class FieldError(UserError):
+    """It keeps the field apart, so that whoever has the file can add the line."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(f"{field}: {cause}" if field else cause)
+        self.field = field
 
 
 def nearest(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
@@ -32,9 +41,8 @@ def validate(model: type[M], data: object, path: str = "") -> M:
     except ValidationError as failure:
         # A misspelt field also shows up as a missing one; the misspelling is the cause.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
-        field = (path + steps).lstrip(".")
-        raise UserError(f"{field}: {_cause(model, error)}" if field else _cause(model, error)) from None
+        field = ".".join(filter(None, (path, field_of(error["loc"]))))
+        raise FieldError(field, _cause(model, error)) from None
 
 
 def ignored_fields(value: object, path: str = "") -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The one reader of YAML and JSON files. A document is plain JSON data, as kubectl would send it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,7 @@ from berth.manifests.yaml_stream import LOADER, parse_yaml
 
 Step = str | int
 
+_STEP = re.compile(r"([^.\[\]]+)|\[([0-9]{1,9})]")
 _JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*["}]|\])')
 
 
@@ -48,6 +49,16 @@ class Document:
         with suppress(yaml.YAMLError):
             return yaml.compose(self.source.text[self.start : self.end], LOADER)
         return None
+
+
+def field_of(path: Iterable[Step]) -> str:
+    """Such as spec.containers[0].name."""
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in path).lstrip(".")
+
+
+def path_of(field: str) -> list[Step]:
+    """A key that holds a dot comes apart, and `where` then points at the mapping that has it."""
+    return [int(index) if index else name for name, index in _STEP.findall(field)]
 
 
 def read_documents(path: Path) -> list[Document]:

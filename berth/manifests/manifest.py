@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from berth.errors import UserError
-from berth.manifests.documents import Document, Step
+from berth.manifests.documents import Document, Step, field_of, path_of
 
 T = TypeVar("T")
 Data = dict[str, Any]
@@ -65,8 +65,7 @@ class Manifest:
         metadata = self.content.get("metadata")
         name = metadata.get("name") or "" if isinstance(metadata, dict) else ""
         what = f"{self.content.get('kind') or ''!s:.80} {name!s:.253}".strip()
-        field = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in path)
-        return ": ".join(filter(None, (where, what, field.lstrip("."), cause)))
+        return ": ".join(filter(None, (where, what, field_of(path), cause)))
 
     def error(self, cause: str, *path: Step) -> UserError:
         return UserError(self.describe(cause, path))
@@ -83,8 +82,7 @@ class Manifest:
         except (ValueError, msgspec.MsgspecError) as error:
             match = _DECODER_PATH.fullmatch(str(error))
             cause, path = match.groups() if match else (str(error), "")
-            steps = [int(index) if index else name for name, index in re.findall(r"\.(\w+)|\[(\d+)]", path)]
-            raise self.error(cause[:1].lower() + cause[1:].replace("`", ""), *steps) from None
+            raise self.error(cause[:1].lower() + cause[1:].replace("`", ""), *path_of(path)) from None
 
 
 def group_of(api_version: str) -> str:

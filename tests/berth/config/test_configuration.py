@@ -136,6 +136,49 @@ def test_a_wrong_file_gets_one_message(file, message):
         parse_configuration(file)
 
 
+FILE = """\
+# Ours.
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection:
+  burst: 10
+profiles:
+  - schedulerName: a
+  - schedulerName: b
+    plugins:
+      multiPoint:
+        enabled:
+          - name: NodeResourceTopologyMatch
+          - name: CapacityScheduling
+    pluginConfig:
+      - name: CapacityScheduling
+        args:
+          reclaim: true
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "start"),
+    [
+        ("kind: Kube", "kind: ", "3: kind: expected"),
+        ("burst: 10", "burst: -1", "5: clientConnection.burst: must be"),
+        ("Name: b", "Name: a", "8: profiles[1].schedulerName: another"),
+        ("multiPoint", "multipoint", "10: profiles[1].plugins.multipoint: unknown field"),
+        (
+            "  - name: CapacityScheduling\n    p",
+            "  - name: Capacity\n    p",
+            "13: profiles[1].plugins.multiPoint",
+        ),
+        ("reclaim", "example.com/x", "16: profiles[1].pluginConfig[0].args.example.com/x: unknown field"),
+        ("reclaim", "reclame", "17: profiles[1].pluginConfig[0].args.reclame: unknown field"),
+    ],
+)
+def test_the_message_gives_the_line(old, new, start, tmp_path):
+    (path := tmp_path / "scheduler.yaml").write_text(FILE.replace(old, new))
+    with pytest.raises(UserError, match=re.escape(f"{path}:{start}")):
+        load_configuration(path)
+
+
 def places(value):
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
         yield value, key
