@@ -14,6 +14,8 @@ from berth.manifests.manifest import Data, Manifest
 from berth.manifests.scalars import spelled
 from common.objects.quantity import QuantityError, parse_quantity
 from common.objects.record import Record
+from crds.elasticquota import CHILDREN, LENDING_LIMIT, PARENT, PREEMPTIBLE, QUOTA, WEIGHT
+from noderesourcetopology.annotation import ZONES_ANNOTATION
 
 Path = tuple[Step, ...]
 
@@ -22,6 +24,14 @@ _RESOURCE_LISTS = {"requests", "limits", "overhead", "allocatable", "capacity", 
 _BOOLEANS = {"controller", "globalDefault", "hostNetwork", "storageCapacity", "suspend", "unschedulable"}
 _ATTRIBUTES = ("topologyManagerPolicy", "topologyManagerScope")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+# Berth's own keys, and the only place where each is read.
+_OWN_KEYS = {
+    **dict.fromkeys((PARENT, CHILDREN, WEIGHT, LENDING_LIMIT), ("ElasticQuota", "annotations")),
+    QUOTA: ("Namespace", "annotations"),
+    "berth.scheduler/enforce": ("Namespace", "labels"),
+    PREEMPTIBLE: ("Pod", "labels"),
+    ZONES_ANNOTATION: ("Pod", "annotations"),
+}
 
 _METADATA = """annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers
     generateName generation labels name namespace ownerReferences resourceVersion selfLink uid"""
@@ -54,6 +64,14 @@ _WORKLOAD = {"": _OBJECT, "metadata": _METADATA} | {
 }
 _DEPLOYMENT = """minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit selector
     strategy template"""
+_REPLICAS = "minReadySeconds replicas selector template"
+_STATEFUL_SET = f"""{_REPLICAS} ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy
+    revisionHistoryLimit serviceName updateStrategy volumeClaimTemplates"""
+_JOB = """activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
+    manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy selector successPolicy
+    suspend template ttlSecondsAfterFinished"""
+_NODE_STATUS = """addresses allocatable capacity conditions config daemonEndpoints features images nodeInfo
+    phase runtimeHandlers volumesAttached volumesInUse"""
 _NODE_SPEC = "configSource externalID podCIDR podCIDRs providerID taints unschedulable"
 # By kind and then by path, without list indexes: the fields that may be there.
 _FIELDS = {
@@ -61,9 +79,12 @@ _FIELDS = {
     for kind, fields in {
         "Pod": _POD,
         "Deployment": _WORKLOAD | {"spec": _DEPLOYMENT},
-        "StatefulSet": _WORKLOAD,
-        "Job": _WORKLOAD,
-        "Node": {"": _OBJECT, "metadata": _METADATA, "spec": _NODE_SPEC},
+        "ReplicaSet": _WORKLOAD | {"spec": _REPLICAS},
+        "ReplicationController": _WORKLOAD | {"spec": _REPLICAS},
+        "StatefulSet": _WORKLOAD | {"spec": _STATEFUL_SET},
+        "Job": _WORKLOAD | {"spec": _JOB},
+        "Namespace": {"": _OBJECT, "metadata": _METADATA},
+        "Node": {"": _OBJECT, "metadata": _METADATA, "spec": _NODE_SPEC, "status": _NODE_STATUS},
         "ElasticQuota": {"": _OBJECT, "metadata": _METADATA, "spec": "min max"},
         "NodeResourceTopology": {"": "apiVersion attributes kind metadata topologyPolicies zones"},
     }.items()
@@ -85,6 +106,7 @@ def doubts(manifest: Manifest) -> Iterator[tuple[str, Path]]:
             if (name := manifest.metadata.get(field)) and not _NAME.fullmatch(name):
                 yield f"the API server would refuse {name!r:.80}", ("metadata", field)
         yield from _unknown_fields(fields, manifest.content, "", ())
+        yield from _stray_keys(manifest)
     if manifest.kind == "NodeResourceTopology":
         yield from _unread_parts(manifest.content)
 
@@ -98,6 +120,21 @@ def misspelt_resources(quota: Manifest, offered: Collection[str]) -> Iterator[tu
                 match := nearest(bare, offered, 0.85)
             ):
                 yield f"no node has this resource; did you mean {match}?", ("spec", bound, name)
+
+
+def _stray_keys(manifest: Manifest) -> Iterator[tuple[str, Path]]:
+    """Nothing else checks a label or an annotation, so a slip would silently drop a parent or a guard."""
+    is_workload = "spec.template" in _FIELDS[manifest.kind]
+    kind, path = ("Pod", ("spec", "template", "metadata")) if is_workload else (manifest.kind, ("metadata",))
+    for field in ("labels", "annotations"):
+        keys: Any = manifest.content
+        for step in (*path, field):
+            keys = keys.get(step) if isinstance(keys, dict) else None
+        for key in keys if isinstance(keys, dict) else ():
+            if (place := _OWN_KEYS.get(key)) and place != (kind, field):
+                yield f"ignored here; it belongs in the {place[1]} of the {place[0]}", (*path, field, key)
+            elif not place and key.lower().startswith("berth") and (match := nearest(key, _OWN_KEYS, 0.85)):
+                yield f"unknown key, which is ignored; did you mean {match}?", (*path, field, key)
 
 
 def _unread_parts(report: Data) -> Iterator[tuple[str, Path]]:

@@ -11,12 +11,17 @@ from itertools import chain, count
 from typing import Any
 from unicodedata import normalize
 
+import msgspec
+
 from berth.config.validation import nearest
 from berth.manifests.checks import clean, doubts, misspelt_resources
+from berth.manifests.documents import path_of
 from berth.manifests.manifest import Manifest, group_of, merge
 from berth.simulator.admission import POLICY_KINDS, Admission, admit_node
 from berth.simulator.workloads import WORKLOAD_KINDS, Expansion
 from common.objects.record import Kind, Record
+from crds.elasticquota import ELASTIC_QUOTA
+from crds.noderesourcetopology import NODE_RESOURCE_TOPOLOGY
 
 Warn = Callable[[str], None]
 
@@ -63,6 +68,7 @@ class Arrangement:
             elif manifest.is_a("", "Node"):
                 admit_node(manifest)
         self._check_quotas(objects)
+        self._check_reports(objects)
         expansion = Expansion(objects, admission, self._warn)
         workloads = (one for one in objects if not one.live and (one.group, one.kind) in WORKLOAD_KINDS)
         missing = {workload: expansion.missing(workload) for workload in workloads}
@@ -102,6 +108,30 @@ class Arrangement:
         for quota in (one for one in objects if one.kind == "ElasticQuota" and not one.live):
             for cause, path in misspelt_resources(quota, offered):
                 self._doubt(quota, cause, path)
+            self._check_readable(ELASTIC_QUOTA, quota)
+
+    def _check_reports(self, objects: Sequence[Manifest]) -> None:
+        nodes = {one.name for one in objects if one.is_a("", "Node")}
+        reports = [one for one in objects if one.kind == "NodeResourceTopology"]
+        unreported = min(nodes - {report.name for report in reports}, default=None)
+        for report in (one for one in reports if not one.live):
+            if unreported and report.name not in nodes:
+                cause = f"not used, as no Node has this name; Node {unreported} has no report"
+                self._doubt(report, cause, ("metadata", "name"))
+            self._check_readable(NODE_RESOURCE_TOPOLOGY, report)
+
+    def _check_readable(self, kind: Kind[Any], manifest: Manifest) -> None:
+        """Its fault is otherwise seen only in the pods that it holds up, and without the file."""
+        with manifest.blamed():
+            fault = kind.decode(msgspec.json.encode(manifest.content)).fault
+        if fault:
+            field, _, cause = fault.partition(": ")
+            if field in manifest.metadata.get("annotations", ()):
+                self._doubt(manifest, cause, ("metadata", "annotations", field))
+            elif cause and " " not in field:
+                self._doubt(manifest, cause, path_of(field))
+            else:
+                self._doubt(manifest, fault, ())
 
     def _why_it_may_be_missed(self, manifest: Manifest) -> str | None:
         if manifest.kind in _SKIPPED:
@@ -148,11 +178,19 @@ def _source(manifest: Manifest) -> object:
 
 
 def _inherit(manifest: Manifest, earlier: Manifest) -> None:
-    """As with `kubectl apply`, it is the same object, and keeps what others have written to it."""
+    """As with `kubectl apply`, it is the same object, and keeps what others have written to it.
+
+    A dump is the whole object, as with `kubectl edit`: a taint or a label that it lacks was taken out.
+    """
+    dumped = "uid" in manifest.metadata
     if manifest.kind in ("Node", "PersistentVolume"):
-        for field in {"spec", "status"} & earlier.content.keys():
+        inherited = {"status"} - manifest.content.keys() if dumped else {"spec", "status"}
+        for field in inherited & earlier.content.keys():
             manifest.content[field] = merge(earlier.content[field], manifest.content.get(field, {}))
-    if manifest.kind in ("Node", "Namespace"):
+    is_workload = (manifest.group, manifest.kind) in WORKLOAD_KINDS
+    if is_workload and manifest.content.get("spec") != earlier.content.get("spec"):
+        manifest.metadata.pop("uid", None)  # it is no longer the one that the dumped pods were made from
+    if manifest.kind in ("Node", "Namespace") and not dumped:
         for field in ("labels", "annotations"):
             manifest.metadata[field] = earlier.metadata.get(field, {}) | manifest.metadata.get(field, {})
     if manifest.kind == "PersistentVolumeClaim" and earlier.live:

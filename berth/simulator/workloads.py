@@ -70,7 +70,7 @@ class Expansion:
         """How many pods the workload lacks. Ask for all before expanding any, to refuse too many at once."""
         workload = manifest.read(_Workload)
         owner = workload.controller
-        if manifest.live or (owner and (owner.kind, manifest.namespace, owner.name) in self._present):
+        if owner and (owner.kind, manifest.namespace, owner.name) in self._present:
             return 0
         labels = workload.spec.template.metadata.labels.items()
         existing = [
@@ -78,10 +78,12 @@ class Expansion:
             for pod in self._pods.get((manifest.kind, manifest.namespace, manifest.name), ())
             if pod.metadata.get("ownerReferences") or labels <= pod.metadata.get("labels", {}).items()
         ]
-        if "uid" not in manifest.metadata and any(pod.live or "uid" in pod.metadata for pod in existing):
+        wanted, dumped = _wanted(manifest.kind, workload), "uid" in manifest.metadata
+        may_differ = any(pod.live or ("uid" in pod.metadata and not dumped) for pod in existing)
+        if may_differ or len(existing) > wanted:
             cause = f"its {len(existing)} pod(s) stay as they are: rollouts and scale-downs are not simulated"
             self._warn(manifest.describe(cause))
-        lacking = max(_wanted(manifest.kind, workload) - len(existing), 0)
+        lacking = max(wanted - len(existing), 0)
         self._room -= lacking
         if self._room < 0:
             field = "parallelism" if manifest.kind == "Job" else "replicas"

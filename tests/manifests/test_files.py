@@ -149,6 +149,54 @@ def test_a_misspelling_that_would_lift_a_limit_gets_a_warning(old, new, message)
     assert message in simulate(text.replace(old, new)).err
 
 
+TENANT = """\
+apiVersion: v1
+kind: Node
+metadata: {name: gpu-1}
+status:
+  allocatable: {cpu: 4}
+---
+apiVersion: scheduling.x-k8s.io/v1alpha1
+kind: ElasticQuota
+metadata:
+  name: q
+  annotations:
+    berth.scheduler/weight: "2"
+spec:
+  min: {cpu: 1}
+  max: {cpu: 2}
+---
+apiVersion: topology.node.k8s.io/v1alpha2
+kind: NodeResourceTopology
+metadata: {name: gpu-1}
+topologyPolicies: [SingleNUMANodePodLevel]
+zones:
+  - name: node-0
+    type: Node
+    resources:
+      - {name: cpu, capacity: 4, allocatable: 4, available: 4}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "start", "cause"),
+    [
+        ("  allocatable:", "  alocatable:", "5: Node gpu-1: status.alocatable", "did you mean allocatable?"),
+        ("weight", "wieght", "12: ElasticQuota q", "did you mean berth.scheduler/weight?"),
+        ("annotations", "labels", "12: ElasticQuota q", "belongs in the annotations of the ElasticQuota"),
+        ('"2"', "heavy", "12: ElasticQuota q", "'heavy' must be a number above zero"),
+        ("{cpu: 1}", "{cpu: 3}", "13: ElasticQuota q: spec", "min cpu 3 is above max 2"),
+        ("{cpu: 2}", "{cpu: two}", "15: ElasticQuota q: spec.max", "'two' is not a"),
+        ("gpu-1}\ntop", "gpu1}\ntop", "19: NodeResourceTopology gpu1", "Node gpu-1 has no report"),
+        ("available: 4", "available: all", "25: NodeResourceTopology gpu-1: zones[0]", "'all' is not a"),
+    ],
+)
+def test_a_slip_in_a_node_quota_or_report_gets_one_warning_at_its_line(old, new, start, cause):
+    (warning,) = simulate(TENANT.replace(old, new)).err.splitlines()
+    assert warning.startswith(f"warning: 1.yaml:{start}")
+    assert cause in warning
+
+
 def _paths(value, path=()):
     yield path
     if isinstance(value, dict | list):

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.builders import (
     GPU,
     QUOTA,
@@ -79,6 +81,15 @@ def test_an_edit_of_a_node_keeps_what_it_leaves_out():
     edit = manifest("v1", "Node", "n", {"new": "1"})
     assert placed(simulate([node("n", {"old": "1"}), wants_both], [edit])) == ["default/p"]
     assert placed(simulate([node("n", {"old": "1"}, {"unschedulable": True}), wants_both], [edit])) == []
+
+
+@pytest.mark.parametrize("left_out", [["spec"], ["spec", "status"]])
+def test_an_edited_dump_of_a_node_loses_what_was_taken_out(left_out):
+    before = node("n", {"old": "1"}, {"taints": [{"key": "k", "effect": "NoSchedule"}]}, cpu=2)
+    after = {key: value for key, value in node("n", cpu=2).items() if key not in left_out}
+    before["metadata"]["uid"] = after["metadata"]["uid"] = "dumped"
+    waiting = [pod("any", cpu=1), pod("choosy", cpu=1, spec={"nodeSelector": {"old": "1"}})]
+    assert placed(simulate([before, *waiting], [after])) == ["default/any"]
 
 
 def test_finished_and_terminating_pods_hold_nothing():

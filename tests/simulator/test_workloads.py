@@ -71,6 +71,30 @@ def test_a_change_to_a_running_workload_warns_of_what_is_not_simulated():
     )
 
 
+def dumped(one):
+    return one | {"metadata": one["metadata"] | {"uid": f"{one['kind']}-{one['metadata']['name']}"}}
+
+
+def test_an_edited_dump_warns_too_and_a_plain_one_does_not():
+    running = [dumped(owned(pod(f"web-{n}", on="n"), "StatefulSet", "web")) for n in range(2)]
+    as_it_is = dumped(workload("StatefulSet", replicas=2))
+    larger = {"metadata": {"labels": LABELS}, "spec": {"containers": [container(cpu=2)]}}
+    assert simulate([*running, as_it_is], [as_it_is]).err == ""
+    assert "2 pod(s) stay" in simulate([*running, dumped(workload("StatefulSet", replicas=1))]).err
+    edited = dumped(workload("StatefulSet", replicas=2, template=larger))
+    assert "2 pod(s) stay" in simulate([*running, as_it_is], [edited]).err
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "ReplicaSet", "StatefulSet", "Job"])
+def test_a_slip_in_a_workload_gets_a_warning(kind):
+    slip, meant = ("paralelism", "parallelism") if kind == "Job" else ("replica", "replicas")
+    given = workload(kind, **{slip: 3})
+    given["spec"]["template"]["metadata"]["annotations"] = {"berth.scheduler/preemptible": "false"}
+    warnings = simulate([given]).err
+    assert f"spec.{slip}: unknown field, which is ignored; did you mean {meant}?" in warnings
+    assert "it belongs in the labels of the Pod" in warnings
+
+
 @pytest.mark.parametrize(
     ("replicas", "cause"), [(100_000, "more than 150,000 pods"), (-1, "expected int >= 0")]
 )
