@@ -8,14 +8,15 @@ import typer
 
 from berth.cli.config import check, crds
 from berth.cli.operator import operator
+from berth.cli.options import ReadsFiles
 from berth.cli.run import run
 from berth.cli.sandbox import sandbox
-from berth.cli.simulate import SimulateCommand, explain, simulate
+from berth.cli.simulate import explain, simulate
 from berth.cli.views import quotas, topology
 from berth.errors import UserError
 from berth.explain import NotFoundError
 from berth.logs import printable
-from common.kube.errors import ApiError
+from common.kube.errors import ApiError, CredentialsError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -23,8 +24,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(cls=SimulateCommand)(simulate)
-for _command in (explain, quotas, topology, sandbox, run, operator, crds):
+for _reader in (simulate, explain, quotas, topology, sandbox):
+    app.command(cls=ReadsFiles)(_reader)
+for _command in (run, operator, crds):
     app.command()(_command)
 _config = typer.Typer(help="Work with a KubeSchedulerConfiguration.", no_args_is_help=True)
 _config.command()(check)
@@ -53,7 +55,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the terminal's encoding
     try:
         app()
-    except UserError as error:
+    except (UserError, CredentialsError) as error:
         _fail(error, 2)
     except (NotFoundError, ApiError) as error:
         _fail(error, 1)

@@ -12,14 +12,13 @@ import msgspec
 from kubernetes.config.kube_config import KubeConfigMerger
 
 from berth.cli.output import progress, warn
-from berth.errors import UserError
 from berth.manifests.manifest import Manifest
+from berth.runtime.watching import Listener, behind
 from berth.simulator.cluster import OfflineCluster
-from berth.simulator.listener import Listener
 from common.kube.client import Client
 from common.kube.credentials import Authenticator
-from common.kube.errors import ApiError, CredentialsError
-from common.kube.informer import Informer, State
+from common.kube.errors import ApiError
+from common.kube.informer import Informer
 from common.kube.listing import pages
 from common.objects.record import Kind
 
@@ -29,10 +28,7 @@ _FRAME_SECONDS = 0.5
 class LiveCluster:
     def __init__(self, kubeconfig: str | Path | None, context: str | None) -> None:
         self._kubeconfig, self._context = str(kubeconfig or "") or os.environ.get("KUBECONFIG"), context
-        try:
-            self._authenticator = Authenticator(kubeconfig, context)
-        except CredentialsError as error:
-            raise UserError(str(error)) from None
+        self._authenticator = Authenticator(kubeconfig, context)
 
     @property
     def namespace(self) -> str:
@@ -79,7 +75,7 @@ class LiveCluster:
             tasks = [asyncio.create_task(informer.run()) for informer in informers]
             try:
                 while not (ended := (await asyncio.wait(tasks, timeout=_FRAME_SECONDS))[0]):
-                    if all(informer.state is State.WATCHING for informer in informers):
+                    if not behind(informers):
                         cluster.now = time.time()
                         cluster.run_due_timers()
                         show()

@@ -2,11 +2,30 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from berth.logs import LogFormat
+from berth.manifests import SUFFIXES
+
+
+class ReadsFiles(TyperCommand):
+    """Reads `-f a b`, which is what a shell makes of `-f *.yaml`, as `-f a -f b`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelt: list[str] = []
+        for word in args:
+            follows_a_path = spelt[-2:-1] in (["-f"], ["--filename"])
+            spelt += ["-f", word] if follows_a_path and self._is_path(word) else [word]
+        return super().parse_args(ctx, spelt)
+
+    def _is_path(self, word: str) -> bool:
+        if word.startswith("-"):
+            return word == "-"
+        takes_a_name = any(param.param_type_name == "argument" for param in self.params)
+        return not takes_a_name or word.lower().endswith(SUFFIXES)
 
 
 class Format(StrEnum):

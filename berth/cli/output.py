@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import NamedTuple
 
 import typer
@@ -13,6 +16,7 @@ from berth.cli.options import Format
 from berth.logs import printable
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
+_STYLE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Colored(NamedTuple):
@@ -59,7 +63,7 @@ def warn(message: str) -> None:
 def show_frame(frame: str, output: Format, *, first: bool) -> None:
     """One state of a watch: in place on a terminal, and after the last one in a pipe."""
     if output is Format.TABLE and _is_terminal():
-        print(_CLEAR_SCREEN, end="")
+        frame = _CLEAR_SCREEN + _one_screen(frame)
     elif not first and output is not Format.JSON:
         print("---" if output is Format.YAML else "")
     print(frame, flush=True)
@@ -77,6 +81,16 @@ def progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(what, total=total)
         yield lambda done: bar.update(task, completed=done)
+
+
+def _one_screen(frame: str) -> str:
+    """A frame that scrolled would lose its header."""
+    (columns, rows), lines = shutil.get_terminal_size(), frame.split("\n")
+    ends = list(accumulate(max(-(-len(_STYLE.sub("", one)) // columns), 1) for one in lines))
+    if ends[-1] < rows:
+        return frame
+    shown = sum(end < rows - 1 for end in ends)
+    return "\n".join([*lines[:shown], f"... and {len(lines) - shown} more lines"])
 
 
 def _is_terminal() -> bool:

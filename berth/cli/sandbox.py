@@ -15,6 +15,7 @@ def sandbox(
             "--filename", "-f", metavar="PATH", help="Load these manifests in place of the example."
         ),
     ] = None,
+    recursive: options.Recursive = False,
     config: options.Config = None,
 ) -> None:
     """Try Berth on a throwaway cluster, until Ctrl-C.
@@ -26,4 +27,4 @@ def sandbox(
     from berth.sandbox.session import run_sandbox
 
     configure_logging()
-    run_sandbox(files or (), config)
+    run_sandbox(files or (), config, recursive=recursive)

@@ -1,26 +1,13 @@
 """`berth simulate` and `berth explain`."""
 
-from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand
 
 from berth.cli import options
 from berth.cli.options import Format
 from berth.cli.output import render
 from berth.errors import UserError
-
-
-class SimulateCommand(TyperCommand):
-    """Reads `-f a b`, which is what a shell makes of `-f *.yaml`, as `-f a -f b`."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spelt: list[str] = []
-        for before, word in pairwise(["", *args]):
-            follows_a_path = spelt[-2:-1] in (["-f"], ["--filename"]) and before not in ("-f", "--filename")
-            spelt += ["-f", word] if follows_a_path and (word == "-" or not word.startswith("-")) else [word]
-        return super().parse_args(ctx, spelt)
 
 
 def simulate(

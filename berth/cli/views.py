@@ -19,6 +19,9 @@ def quotas(
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", help="Only the quotas over this namespace.")
     ] = None,
+    all_namespaces: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="Every quota, whatever -n says. The default.")
+    ] = False,
     watch: options.Watch = False,
     files: options.Files = None,
     recursive: options.Recursive = False,
@@ -42,7 +45,7 @@ def quotas(
 
     def frame() -> str:
         views = quota_views(inputs.cluster)
-        views = over_namespace(views, namespace) if namespace else views
+        views = over_namespace(views, namespace) if namespace and not all_namespaces else views
         return render(
             output, {"quotas": views}, lambda: quota_lines(views) if views else ["No quotas found."]
         )
@@ -69,6 +72,7 @@ def topology(
     """
     from berth.cli.inputs import Inputs
     from berth.cli.tables import topology_lines
+    from berth.config.validation import nearest
     from berth.explain import NotFoundError
     from berth.explain.zones import topology_views
     from common.objects.node import NODE
@@ -76,10 +80,14 @@ def topology(
     from crds.noderesourcetopology import NODE_RESOURCE_TOPOLOGY
     from noderesourcetopology.plugin import NodeResourceTopologyMatch
 
+    node = node and node.rpartition("/")[2]  # `kubectl get -o name` puts the kind in front
+
     def frame() -> str:
         views = topology_views(inputs.cluster, [node] if node else None)
         if node and not views and not watch:
-            raise NotFoundError(f"there is no NodeResourceTopology for node {node}")
+            similar = nearest(node, inputs.cluster.records(NODE_RESOURCE_TOPOLOGY), 0.8)
+            hint = f"; did you mean {similar}?" if similar else ""
+            raise NotFoundError(f"there is no NodeResourceTopology for node {node}{hint}")
         return render(
             output, {"nodes": views}, lambda: topology_lines(views) if views else ["No reports found."]
         )

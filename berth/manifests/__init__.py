@@ -1,1 +1,3 @@
 """Manifests from files, as people save them."""
+
+SUFFIXES = (".yaml", ".yml", ".json")

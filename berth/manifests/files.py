@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from berth.errors import UserError
+from berth.manifests import SUFFIXES
 from berth.manifests.documents import Document, Step, read_documents
 from berth.manifests.manifest import Data, Manifest
-from berth.manifests.source import STANDARD_INPUT
+from berth.manifests.source import STANDARD_INPUT, name_of
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 # Where these kinds were served before. Berth reads nothing that has changed since.
 _MOVED = {
     ("ElasticQuota", "scheduling.sigs.k8s.io/v1alpha1"): "scheduling.x-k8s.io/v1alpha1",
@@ -23,7 +23,9 @@ def read_files(paths: Iterable[Path], *, recursive: bool = False) -> list[list[M
     paths = list(paths)
     files = [unpack(read_documents(file)) for path in paths for file in _files(path, recursive)]
     if paths and not any(files):
-        raise UserError(f"there are no objects in {', '.join(map(str, paths))}")
+        deeper = not recursive and any(_files(path, True) != _files(path, False) for path in paths)
+        hint = "; add -R to read the folders inside" if deeper else ""
+        raise UserError(f"there are no objects in {', '.join(map(name_of, paths))}{hint}")
     return files
 
 
@@ -39,7 +41,7 @@ def _files(path: Path, recursive: bool) -> list[Path]:
         return [
             file
             for entry in entries
-            if (recursive and not entry.is_symlink() if entry.is_dir() else entry.suffix.lower() in _SUFFIXES)
+            if (recursive and not entry.is_symlink() if entry.is_dir() else entry.suffix.lower() in SUFFIXES)
             for file in _files(entry, recursive)
         ]
     except OSError as error:

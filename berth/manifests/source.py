@@ -35,8 +35,14 @@ class Source:
         return self.text.count("\n", 0, offset) + 1
 
 
+def name_of(path: Path) -> str:
+    return "<stdin>" if path == STANDARD_INPUT else str(path)
+
+
 def read_source(path: Path) -> Source:
-    name = "<stdin>" if path == STANDARD_INPUT else str(path)
+    name = name_of(path)
+    if path.parts[:1] in (("http:",), ("https:",)):  # kubectl would fetch it
+        raise UserError(f"{name.replace('/', '//', 1)}: Berth reads no URLs; download it first")
     try:
         data = _read(path)
     except OSError as error:

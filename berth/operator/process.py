@@ -21,7 +21,6 @@ from berth.operator.webhooks import Webhooks
 from berth.runtime.probes import serve
 from common.kube.client import Client, RateLimiter
 from common.kube.credentials import Authenticator, Credentials
-from common.kube.errors import CredentialsError
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +47,7 @@ def run(
     metrics_bind_address: str | None,
 ) -> int:
     """Serve until SIGTERM or SIGINT, and return the exit status."""
-    try:
-        authenticator = Authenticator(kubeconfig, context)
-    except CredentialsError as error:
-        raise UserError(str(error)) from error
+    authenticator = Authenticator(kubeconfig, context)
     # kopf reports each denial as a handler's failure. Real failures come with a traceback.
     logging.getLogger("kopf.objects").addFilter(lambda record: bool(record.exc_info))
     log.info("Enforcing for %s at %s", ", ".join(schedulers), authenticator.credentials.server)

@@ -60,10 +60,7 @@ class Server:
     """A kopf webhook server. The path of a request names its handler."""
 
     def __init__(self, address: str, certificate: Certificate) -> None:
-        try:
-            self._host, self._port = parse_address(address)
-        except UserError:
-            raise UserError(f"--webhook-bind-address: {address!r} is not HOST:PORT or :PORT") from None
+        self._host, self._port = parse_address(address, "--webhook-bind-address")
         self._address, self._certificate = address, certificate
         self._review: kopf.WebhookFn | None = None
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
+from berth.runtime.watching import Listener, behind
 from common.kube.client import Client
-from common.kube.informer import Informer, State
+from common.kube.informer import Informer
 from common.kube.listing import list_records
 from common.objects.node import NODE
 from common.objects.pod import POD, Pod
@@ -49,7 +50,7 @@ def decode_stored(data: Json) -> StoredQuota:
 _STORED_QUOTA = replace(ELASTIC_QUOTA, decode=decode_stored)
 
 
-class View:
+class View(Listener):
     def __init__(self, client: Client) -> None:
         self.quotas: dict[str, StoredQuota] = {}
         self.allocatable: dict[str, int] = {}  # of all nodes
@@ -63,9 +64,7 @@ class View:
         self._lists = asyncio.Semaphore(_LISTS_IN_FLIGHT)
 
     def behind(self) -> str:
-        """The kinds whose watches are not running, and why."""
-        stalled = (informer for informer in self.informers if informer.state is not State.WATCHING)
-        return "; ".join(f"{informer.kind.resource}: {informer.state.value}" for informer in stalled)
+        return behind(self.informers)
 
     def remember_versions(self) -> None:
         """As in the scheduler, a quota that breaks later keeps the limits that it has now."""
@@ -133,9 +132,3 @@ class View:
         if not self.behind():
             self.synced.set()
             self.on_change(None)
-
-    def watch_ended(self, kind: Kind[Any], reason: str) -> None:
-        """The informer has logged it."""
-
-    def undecodable(self, kind: Kind[Any]) -> None:
-        """The informer has logged it."""

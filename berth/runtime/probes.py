@@ -13,11 +13,11 @@ log = logging.getLogger(__name__)
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def parse_address(address: str) -> tuple[str | None, int]:
+def parse_address(address: str, flag: str = "--metrics-bind-address") -> tuple[str | None, int]:
     """The host is None for every interface."""
     host, colon, port = address.rpartition(":")
     if not (colon and port.isascii() and port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
-        raise UserError(f"--metrics-bind-address: {address!r} is not HOST:PORT or :PORT")
+        raise UserError(f"{flag}: {address!r} is not HOST:PORT or :PORT")
     return host.strip("[]") or None, int(port)
 
 

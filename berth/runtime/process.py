@@ -22,7 +22,6 @@ from berth.runtime.metrics import Metrics
 from berth.runtime.term import Clients, Term
 from common.kube.client import Client, RateLimiter
 from common.kube.credentials import Authenticator
-from common.kube.errors import CredentialsError
 from common.kube.lease import Lease, LeaseLost
 
 log = logging.getLogger(__name__)
@@ -41,10 +40,7 @@ def run(
     gc.set_threshold(50_000, 20, 20)
     for field in configuration.ignored:
         log.warning("The configuration's %s has no effect", field)
-    try:
-        authenticator = Authenticator(kubeconfig or configuration.client_connection.kubeconfig, context)
-    except CredentialsError as error:
-        raise UserError(str(error)) from error
+    authenticator = Authenticator(kubeconfig or configuration.client_connection.kubeconfig, context)
     process = _Process(configuration, authenticator, resync_period)
     try:
         uvloop.run(process.run(metrics_bind_address))

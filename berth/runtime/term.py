@@ -13,10 +13,11 @@ from typing import Any
 
 from berth.core.scheduler import Scheduler
 from berth.runtime.metrics import Metrics
+from berth.runtime.watching import behind
 from berth.runtime.writer import Writer
 from berth.runtime.writer.context import Context
 from common.kube.client import Client
-from common.kube.informer import Informer, State
+from common.kube.informer import Informer
 from common.kube.lease import Lease
 from common.objects.pod import POD
 from common.objects.record import Kind
@@ -70,8 +71,7 @@ class Term:
         return settled
 
     def not_ready(self) -> str:
-        behind = (informer for informer in self._informers.values() if informer.state is not State.WATCHING)
-        return "; ".join(f"{informer.kind.resource}: {informer.state.value}" for informer in behind)
+        return behind(self._informers.values())
 
     def backlog(self) -> dict[str, int]:
         return self._writer.backlog()

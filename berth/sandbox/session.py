@@ -41,10 +41,11 @@ _CONFIGURATION = {
 }
 
 
-def run_sandbox(paths: Sequence[Path], config: Path | None) -> None:
+def run_sandbox(paths: Sequence[Path], config: Path | None, *, recursive: bool) -> None:
     *opening, sequel = sorted(_EXAMPLE.glob("*.yaml"))
     load_configuration(config)  # so that a wrong file is refused before anything starts
-    objects = _for_kubectl([manifest for file in read_files(paths or opening) for manifest in file])
+    files = read_files(paths or opening, recursive=recursive)
+    objects = _for_kubectl([manifest for file in files for manifest in file])
     for number in _SIGNALS:
         signal.signal(number, _interrupt)
     with suppress(KeyboardInterrupt), ExitStack() as stack:

@@ -13,11 +13,11 @@ from typing import Any
 
 import msgspec
 
+from berth.runtime.watching import Listener, behind
 from berth.sandbox.kubelet import Kubelet
-from berth.simulator.listener import Listener
 from common.kube.client import JSON, STRATEGIC_MERGE_PATCH, Client
 from common.kube.errors import ApiError
-from common.kube.informer import Informer, State
+from common.kube.informer import Informer
 from common.objects.node import NODE
 from common.objects.pod import POD, Pod
 from common.objects.record import Json, Kind, Record
@@ -64,7 +64,7 @@ class StandIns:
             report_at = 0.0
             while True:
                 await asyncio.sleep(_ROUND_SECONDS)
-                if all(informer.state is State.WATCHING for informer in self._informers):
+                if not behind(self._informers):
                     await self._sync()
                     if time.monotonic() >= report_at:
                         report_at = time.monotonic() + _REPORT_SECONDS

@@ -9,6 +9,8 @@ from importlib.metadata import version
 import pytest
 import yaml
 
+from berth.cli.options import Format
+from berth.cli.output import show_frame
 from berth.sandbox.control_plane import LOOPBACK, free_port
 from tests.builders import node, pod, quota
 from tests.commands import EXAMPLES, berth, over
@@ -52,7 +54,9 @@ def test_yaml_and_json_say_the_same():
     [
         (["simulate"], "nothing to simulate"),
         (["simulate", "-f", "absent.yaml"], "absent.yaml: No such file"),
-        (["simulate", "-f", "-"], "there are no objects in -"),
+        (["simulate", "-f", "-"], "there are no objects in <stdin>\n"),
+        (["simulate", "-f", EXAMPLES], "; add -R"),
+        (["simulate", "-f", "https://localhost/a.yaml"], "https://localhost/a.yaml: Berth reads no URLs"),
         (["simulate", "-f", STORY, "-o", "xml"], "'xml' is not one of"),
         (["config", "check", EXAMPLES], "Is a directory"),
         (["quotas", "--kubeconfig", "absent"], "cannot use kubeconfig absent"),
@@ -64,6 +68,40 @@ def test_a_mistake_is_status_2_and_a_message(args, message):
     result = berth(*args)
     assert (result.status, result.out) == (2, "")
     assert message in result.err
+
+
+@pytest.mark.parametrize(
+    "command", [["simulate"], ["quotas"], ["topology"], ["topology", "gpu-1"], ["explain", "vision/train-6"]]
+)
+def test_every_command_takes_what_a_shell_makes_of_a_glob(command):
+    verb, *name = command
+    expected, files = berth(*command, "-f", STORY, "-o", "json").json, sorted(STORY.glob("*.yaml"))
+    assert berth(*command, "-f", *files, "-o", "json").json == expected
+    assert berth(verb, "-f", *files, *name, "-o", "json").json == expected
+
+
+def test_names_and_flags_as_kubectl_has_them():
+    nodes = berth("topology", "node/gpu-2", "-f", STORY, "-o", "json").json["nodes"]
+    assert [one["name"] for one in nodes] == ["gpu-2"]
+    assert "did you mean gpu-2?" in berth("topology", "gpu2", "-f", STORY).err
+    quotas = berth("quotas", "-A", "-n", "vision", "-f", STORY, "-o", "json").json["quotas"]
+    assert [one["namespace"] for one in quotas] == ["speech", "vision"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "shown"),
+    [
+        (["HEAD", "a", "b", "c"], ["HEAD", "a", "b", "c"]),
+        (["HEAD", "a", "b", "c", "d"], ["HEAD", "a", "b", "... and 2 more lines"]),
+        (["HEAD", "a" * 31, "b", "c"], ["HEAD", "a" * 31, "... and 2 more lines"]),
+    ],
+)
+def test_a_watch_keeps_its_header_on_the_screen(lines, shown, monkeypatch, capsys):
+    for name, value in {"COLUMNS": "30", "LINES": "5", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    show_frame("\n".join(lines), Format.TABLE, first=True)
+    assert capsys.readouterr().out.partition("[2J")[2].splitlines() == shown
 
 
 def test_a_cluster_that_does_not_answer_is_status_1(tmp_path):

@@ -6,12 +6,11 @@ from contextlib import aclosing
 
 import aiohttp
 import pytest
-from typer.testing import CliRunner
 
-from berth.cli import app
 from berth.errors import UserError
 from berth.operator.server import Certificate, Server
 from berth.sandbox.control_plane import LOOPBACK, free_port, write_certificate
+from tests.commands import berth
 
 REVIEW = {"request": {"object": {"metadata": {"name": "p", "uid": "1"}}}}
 
@@ -95,8 +94,6 @@ def test_a_port_in_use_is_named(pair):
 def test_a_bad_flag_is_named(pair, tmp_path, monkeypatch, flags, cause):
     monkeypatch.setattr("logging.basicConfig", lambda **_: None)  # it would outlast the test
     files = {"--tls-cert-file": pair[0], "--tls-private-key-file": pair[1], "--kubeconfig": tmp_path / "none"}
-    result = CliRunner().invoke(
-        app, ["operator", *(f"{flag}={path}" for flag, path in files.items()), *flags]
-    )
-    assert isinstance(result.exception, UserError)
-    assert cause in str(result.exception)
+    result = berth("operator", *(f"{flag}={path}" for flag, path in files.items()), *flags)
+    assert result.status == 2
+    assert cause in result.err
