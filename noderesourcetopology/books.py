@@ -20,7 +20,7 @@ from noderesourcetopology.claims import Claim, Departure, Standing, credited
 from noderesourcetopology.doubt import Doubt, has_second_opinion, machine_of_pods, resolve
 from noderesourcetopology.figures import retrace, shifted, weigh
 from noderesourcetopology.kubelet import Rejection
-from noderesourcetopology.machine import Machine, plus
+from noderesourcetopology.machine import Machine, Placement, plus
 from noderesourcetopology.matching import digest_of, is_visible, mark_departed, mark_present, pods_seen
 from noderesourcetopology.needs import Needs, needs_of
 from noderesourcetopology.outlook import Outlook, admit, possible_machines
@@ -117,12 +117,24 @@ class NodeBook:
                 claim.revise()
                 self.claims[claim.pod.uid] = self.claims.pop(claim.pod.uid)
 
+    def _revise_after(self, claim: Claim) -> None:
+        self._revise([later for later in self.claims.values() if later.order > claim.order])
+
+    def order_by_age(self) -> None:
+        """For pods that came in a list, which is by name and says nothing of their order on the node."""
+        by_age = sorted(self.pods.values(), key=lambda pod: (pod.start_time or inf, pod.created))
+        self.pods = {pod.uid: pod for pod in by_age}
+        self.claims = {uid: self.claims[uid] for uid in self.pods if uid in self.claims}
+        for claim in self.claims.values():
+            if claim.order:
+                claim.go_last()
+
     def remove(self, uid: str, now: float) -> None:
         pod, claim = self.pods.pop(uid), self.claims.pop(uid, None)
         if claim and claim.counted and claim.exposed and claim.explains(self._surplus):
             claim.standing = Standing.RELEASED
         if claim and not pod.node_name:  # the kubelet never meets it
-            self._revise([later for later in self.claims.values() if later.order > claim.order])
+            self._revise_after(claim)
         if pod.node_name and self.report and (claim or self.report.fingerprint):
             self._departures.append(Departure(uid, digest_of(pod), now, claim))
             del self._departures[:-_MOST_DEPARTURES]
@@ -130,6 +142,8 @@ class NodeBook:
     def finish(self, pod: Pod) -> bool:
         """Returns whether the books need settling."""
         self.finished[pod.uid] = pod
+        for departure in self._departures:
+            departure.finished |= departure.uid == pod.uid
         return self._rematch()
 
     def _rematch(self) -> bool:
@@ -138,9 +152,11 @@ class NodeBook:
         return self._match_due
 
     def disown(self, uid: str) -> None:
-        """The kubelet rejected the pod, so it never held anything."""
+        """The kubelet rejected the pod, so it never held anything, and later pods found its zones free."""
         for departure in self._departures:
-            if departure.uid == uid:
+            if departure.uid == uid and departure.claim:
+                if departure.claim.pending:
+                    self._revise_after(departure.claim)
                 departure.claim = None
 
     def receive(self, report: Report | None, fault: str, now: float) -> None:
@@ -196,6 +212,7 @@ class NodeBook:
         for claim in unjudged:
             if claim.placement is None and claim.pod.node_name and not claim.revised:
                 claim.placement = read_placement(claim.pod, claim.needs, report.layout)
+        unmatched = self._unmatched_since is not None
         if self._match_due:
             self._match(report, now - delay)
         if now >= self.deadline(delay):
@@ -207,7 +224,8 @@ class NodeBook:
             if claim.pending:
                 self._judge(report, claim)
             claim.judged = True
-        return doubt_expired or not all(claim.pending for claim in charged)
+        moved = any(claim.revised and claim.pending for claim in unjudged) or (unmatched and self._matched)
+        return doubt_expired or moved or not all(claim.pending for claim in charged)
 
     def _match(self, report: Report, lately: float) -> None:
         self._match_due = False
@@ -217,7 +235,7 @@ class NodeBook:
             return
         self._matched, self._unmatched_since, self._surplus = True, None, {}
         mark_present(seen, self.claims.values(), report)
-        mark_departed(seen, self._departures, self.pods.values(), self.finished)
+        mark_departed(seen, self._departures, self.pods.values(), self.claims.values(), report)
 
     def _review(self, doubt: Doubt, report: Report, *, expired: bool) -> None:
         """End the doubt if that can be done."""
@@ -227,7 +245,9 @@ class NodeBook:
             by_pods = shifted(report.layout.allocatable, counted) == report.available
         else:
             by_pods = doubt.pods_explain(report, claims, self._departures, expired=expired)
-        if by_pods or expired or self._matched or not has_second_opinion(report, claims, self._departures):
+        # A real node runs some pod, if only its exporter. With none, the view of its pods is not whole.
+        disputed = bool(self.pods) and has_second_opinion(report, claims, self._departures)
+        if by_pods or expired or self._matched or not disputed:
             resolve(claims, self._departures, for_report=not by_pods)
             self._doubt, self._surplus = None, {} if by_pods else self._surplus
 
@@ -279,9 +299,18 @@ class NodeBook:
             if all(isinstance(admit(machine, claim.needs), Rejection) for machine in machines):
                 claim.standing = Standing.GLIMPSED  # or else the kubelet will reject it
                 return
+        if self._matched and claim.placement and not (claim.namesake or claim.terminating):
+            self._move_if_crowded_out(report, claim, claim.placement)
         # A prediction from a report that already counts the pod would be wrong for good.
         if claim.placement is None and not (may_be_counted and claim.started is not None):
             self._predict(report, claim)
+
+    def _move_if_crowded_out(self, report: Report, claim: Claim, placement: Placement) -> None:
+        """The report is from before the pod's admission, so zones that it shows full cannot be the pod's."""
+        earlier = [other for other in self.claims.values() if other.judged or other.counted]
+        machines = possible_machines(report, earlier, credited(self._departures))
+        if not any(machine.has_room_for(placement) for machine in machines):
+            claim.placement = Outlook(machines).predict(claim.needs) or placement
 
     def _predict(self, report: Report, claim: Claim) -> None:
         earlier = [

@@ -62,7 +62,11 @@ class Claim:
     def revise(self) -> None:
         """Have it predicted again, as the latest arrival."""
         self.placement = self.by_report = None
-        self.judged, self.revised, self.order = False, True, _next_in_order()
+        self.judged, self.revised = False, True
+        self.go_last()
+
+    def go_last(self) -> None:
+        self.order = _next_in_order()
 
     def include(self) -> None:
         self.standing, self.order = Standing.INCLUDED, 0
@@ -85,6 +89,7 @@ class Departure:
     time: float
     claim: Claim | None
     order: int = field(default_factory=_next_in_order)
+    finished: bool = False  # it stayed in the API, so an exporter may list it though it holds nothing
 
 
 def credited(departures: list[Departure]) -> list[Claim]:

@@ -79,6 +79,9 @@ class Machine:
                         groups[zone] = 1 << zone
         return Machine(layout, free, _regroup(groups, known_groups))
 
+    def has_room_for(self, placement: Placement) -> bool:
+        return all(min(amounts) >= 0 for amounts in plus(self.free, placement.held, -1).values())
+
     def after(self, placement: Placement) -> "Machine":
         free = not_negative(plus(self.free, placement.held, -1))
         return Machine(self.layout, free, _regroup(list(self.groups), placement.groups))

@@ -1,11 +1,12 @@
 """Which of a node's pods a report's fingerprint stands for, and what that means for their claims."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from math import inf
 
 from common.objects.pod import Pod
+from common.objects.resources import add
 from crds.noderesourcetopology import Report
-from noderesourcetopology.claims import Claim, Departure, Standing
+from noderesourcetopology.claims import Claim, Departure, Standing, credited
 from noderesourcetopology.fingerprint import digest, find_pods
 from noderesourcetopology.needs import Needs, listed, needs_of
 
@@ -71,12 +72,35 @@ def mark_present(seen: set[int], claims: Iterable[Claim], report: Report) -> Non
 
 
 def mark_departed(
-    seen: set[int], departures: list[Departure], pods: Iterable[Pod], finished: Mapping[str, Pod]
+    seen: set[int], departures: list[Departure], pods: Iterable[Pod], claims: Iterable[Claim], report: Report
 ) -> None:
-    """A name proves nothing once a later pod has it, and an exporter may list a finished pod."""
+    """A name proves nothing once a later pod has it, or its pod has finished. Then the figures decide."""
     taken = set(map(digest_of, pods)) if departures else set()
+    doubtful = []
     for gone in reversed(departures):
-        if gone.claim:
-            counted = gone.digest in seen and gone.digest not in taken and gone.uid not in finished
-            gone.claim.standing = Standing.INCLUDED if counted else Standing.RELEASED
+        if gone.claim and gone.digest in seen and (gone.finished or gone.digest in taken):
+            doubtful.append(gone.claim)
+        elif gone.claim:
+            gone.claim.standing = Standing.INCLUDED if gone.digest in seen else Standing.RELEASED
         taken.add(gone.digest)
+    if doubtful:
+        certain = [claim for claim in (*claims, *credited(departures)) if claim.counted]
+        _mark_by_totals(doubtful, [claim for claim in certain if claim not in doubtful], report)
+
+
+def _mark_by_totals(doubtful: list[Claim], certain: list[Claim], report: Report) -> None:
+    """The report counts those that its other pods leave unexplained. `doubtful` has the latest first."""
+    rest = {r: sum(total) - sum(report.available[r]) for r, total in report.layout.allocatable.items()}
+    for claim in certain:
+        add(rest, listed(claim.needs.kept, report.available), -1)
+    possible = []
+    for claim in doubtful:
+        kept = listed(claim.needs.kept, report.available)
+        if all(amount <= rest.get(resource, 0) for resource, amount in kept.items()):
+            add(rest, kept, -1)
+            possible.append(claim)
+    # If some use has no known owner, theirs may be such use too, so it takes the figures' own history.
+    exact = not any(rest.values())
+    for claim in doubtful:
+        counted = claim in possible and (exact or claim.counted)
+        claim.standing = Standing.INCLUDED if counted else Standing.RELEASED

@@ -110,7 +110,11 @@ def _corrected(report: Report, counted: Sequence[Claim], gone: Sequence[Claim]) 
             hidden = plus(hidden, placement.idle) if placement.idle else hidden
         elif claim.needs.peak != claim.needs.kept:
             hidden = plus(hidden, possible_leftovers(layout, available, used, claim.needs))
-        groups += holds.groups if (holds := claim.holds) else certain_groups(layout, claim.needs)
+        if holds := claim.holds:
+            # A group of one shows in the figures, which outrank a prediction that they contradict.
+            groups += (group for group in holds.groups if placement or group.bit_count() > 1)
+        else:
+            groups += certain_groups(layout, claim.needs)
     ceiling = {resource: tuple(map(max, ceiling[resource], available[resource])) for resource in available}
     for claim in gone:
         if placement := known.get(claim):

@@ -87,10 +87,13 @@ class NodeResourceTopologyMatch(FilterPlugin, ScorePlugin, BindingAnnotationsPlu
     def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
         if (needs := needs_of(pod.shape)) is None:
             return None
-        survey = state.get(Survey)
-        if survey is None or survey.rows != self._nodes.rows:
-            survey = Survey(self._tracker, self._nodes, needs, self._nodes.rows, lambda: feasible)
-        return survey.scores(self._args.scoring_strategy, feasible)
+        survey, strategy = state.get(Survey), self._args.scoring_strategy
+        if survey and survey.rows == self._nodes.rows:
+            return survey.scores(strategy, feasible)
+        # A profile may score without this filter, and then a node that would reject the pod is feasible.
+        survey = Survey(self._tracker, self._nodes, needs, self._nodes.rows, lambda: feasible)
+        scores = survey.scores(strategy, feasible)
+        return None if scores is None else np.where(survey.refused, 0, scores)
 
     def binding_annotations(self, pod: Pod, node: str) -> Mapping[str, str]:
         book = self._tracker.book(node)
@@ -199,7 +202,6 @@ class NodeResourceTopologyMatch(FilterPlugin, ScorePlugin, BindingAnnotationsPlu
     # Hints.
 
     def _report_helps(self, pod: Pod, event: ClusterEvent[Topology]) -> bool:
-
         return self._may_fit(pod, event.object.name, evicting=True)
 
     def _may_fit(self, pod: Pod, node: str, *, evicting: bool = False) -> bool:

@@ -42,6 +42,7 @@ class Tracker:
         self._unwritten: set[str] = set()
         self._eased: set[str] = set()
         self._flush_due = False
+        self._listing = True  # until the first flush, pods come from the list at start-up
         self._timers: dict[str, tuple[float, Timer]] = {}
         handle.ledger.observe(self._on_holding)
         handle.subscribe(NODE_RESOURCE_TOPOLOGY, self._on_topology)
@@ -194,6 +195,8 @@ class Tracker:
     def _settle(self, name: str) -> None:
         self._unsettled.discard(name)
         if book := self._books.get(name):
+            if self._listing:
+                book.order_by_age()
             if book.settle(self._handle.now(), self.delay):
                 self._flush_soon(eased=name)
             self._set_timer(name, book.deadline(self.delay))
@@ -220,6 +223,7 @@ class Tracker:
 
     def _flush(self) -> None:
         self.columns()
+        self._listing = False
         eased, self._eased, self._flush_due = self._eased, set(), False
         for name in sorted(eased):
             self._wake(name)

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from common.objects.resources import Resources, add
 from crds.noderesourcetopology import Amounts, Layout, Policy
@@ -16,15 +17,19 @@ _MOST_WAYS = 64
 def possible_holdings(layout: Layout, used: Amounts, pods: Sequence[Needs]) -> list[Amounts]:
     """Every way in which these pods could lie in the zones, or else just what all the ways have in common."""
     units = [unit for needs in pods for unit in _units(layout, needs)]
-    if layout.policy.strict and all(_in_one_zone(layout, unit) for unit in units):
-        ways = _one_zone_each(used, units, len(layout.ids))
-        if ways is not None:
-            return ways
     together: dict[str, int] = {}
     for unit in units:
         add(together, unit)
-    share = _at_least if layout.policy.strict else _any_way
-    return [{resource: share(used[resource], amount) for resource, amount in together.items()}]
+    # A lenient policy minds zones only for memory, and not even for that once they are all one group.
+    grouped = any(certain_groups(layout, needs) for needs in pods)
+    zoned = {r: n for r, n in used.items() if layout.policy.strict or (is_memory(r) and not grouped)}
+    loose = {r: _any_way(used[r], amount) for r, amount in together.items() if r not in zoned}
+    units = [listed(unit, zoned) for unit in units]
+    if all(_in_one_zone(layout, unit) for unit in units):
+        ways = _one_zone_each(zoned, units, len(layout.ids))
+        if ways is not None:
+            return [{**way, **loose} for way in ways]
+    return [{r: _at_least(used[r], amount) for r, amount in listed(together, zoned).items()} | loose]
 
 
 def _units(layout: Layout, needs: Needs) -> list[Resources]:
@@ -82,13 +87,23 @@ def possible_leftovers(layout: Layout, free: Amounts, used: Amounts, needs: Need
     """The CPUs and devices that a pod's finished init containers hold, in each zone where they may be."""
     leftovers = {}
     for resource, peak in listed(needs.peak, free).items():
-        kept = needs.kept.get(resource, 0)
-        if peak == kept or is_memory(resource):
+        idle = peak - needs.kept.get(resource, 0)
+        if not idle or is_memory(resource):
             continue
         if not layout.policy.strict:
-            leftovers[resource] = _any_way(free[resource], peak - kept)
+            leftovers[resource] = _any_way(free[resource], idle)
             continue
-        # A container that reuses some of them must share their zones.
-        near = [not kept or amount > 0 for amount in used[resource]]
-        leftovers[resource] = tuple((peak - kept) * (here or not any(near)) for here in near)
+        # A container that reuses some of them must share their zones, and they show there as available.
+        reused = _reused(needs, resource)
+        narrow = _in_one_zone(layout, listed(needs.peak, free))
+        least_used, least_free = (reused, idle) if narrow else (min(reused, 1), 0)
+        zones = zip(used[resource], free[resource], strict=True)
+        possible = [in_use >= least_used and available >= least_free for in_use, available in zones]
+        leftovers[resource] = tuple(idle * (here or not any(possible)) for here in possible)
     return leftovers
+
+
+def _reused(needs: Needs, resource: str) -> int:
+    """What the containers after the last plain init container take."""
+    asking = (step for step in reversed(needs.steps) if resource in step.amounts)
+    return sum(step.amounts[resource] for step in takewhile(lambda step: not step.temporary, asking))

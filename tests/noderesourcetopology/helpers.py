@@ -13,10 +13,14 @@ from tests.builders import NUMA, configuration, container, node, pod, topology
 from tests.world import World, stamp
 
 
+def counting(names):
+    return {"nodeTopologyPodsFingerprint": fingerprint(("default", name) for name in names)}
+
+
 def cpus(*free, of=8, name="n1", counts=None, **attributes):
     """A report of CPUs alone. `counts` names the pods of its fingerprint."""
     if counts is not None:
-        attributes["nodeTopologyPodsFingerprint"] = fingerprint(("default", name) for name in counts)
+        attributes |= counting(counts)
     return topology(name, *({"cpu": (amount, of)} for amount in free), **attributes)
 
 

@@ -9,7 +9,7 @@ from noderesourcetopology.fingerprint import fingerprint
 from noderesourcetopology.kubelet import Rejection, admit
 from noderesourcetopology.machine import Machine, plus
 from noderesourcetopology.needs import needs_of
-from tests.builders import node, topology
+from tests.builders import node, pod, topology
 from tests.world import stamp
 
 
@@ -27,7 +27,10 @@ class ModelNode:
         self._in_transit = deque()
         self._next_look = world.now
         totals = {resource: sum(amounts) for resource, amounts in self.layout.allocatable.items()}
-        world.apply(node(name, **totals), self._report())
+        exporter = f"system/exporter-{name}"
+        world.apply(node(name, **totals), pod(exporter, on=name, priority=1000))
+        self.admit(exporter)
+        world.apply(self._report())
 
     def free(self):
         held = [placement for placement in self.placements.values() if placement]

@@ -42,7 +42,8 @@ class Loop:
         self.created = self.bound = 0
 
     def pods(self):
-        return [key for kind, key in self.world.objects if kind == "Pod"]
+        keys = (key for kind, key in self.world.objects if kind == "Pod" and key.startswith("default/"))
+        return [key for key in keys if not self.world.record(key).finished]
 
     def schedule(self):
         while self.world.step():
@@ -64,6 +65,8 @@ class Loop:
             self.nodes[name].release(key)
             if self.rng.random() < 0.3:
                 self.world.patch("Pod", key, {"status": {"phase": "Succeeded"}})
+                if not self.world.record(key).terminating:
+                    return  # as a Job's pod does, it stays
         self.world.delete("Pod", key)
 
     def tick(self):

@@ -121,6 +121,11 @@ def test_score_check_values(strategy, expected):
     assert scores(pinned("p", {"cpu": 2, "memory": "4Gi"}), report, type=strategy) == [expected, 0, 0]
 
 
+@pytest.mark.parametrize("strategy", ["LeastAllocated", "MostAllocated", "BalancedAllocation"])
+def test_without_the_filter_a_node_that_would_reject_the_pod_scores_0(strategy):
+    assert scores(pinned("p", 6), cpus(4, 4), type=strategy) == [0, 0, 0]
+
+
 def test_weights():
     report, manifest = topology("n1", {"cpu": 8, "memory": "4Gi"}), pinned("p", 4)
     assert scores(manifest, report)[0] == (50 + 75) // 2

@@ -58,6 +58,14 @@ def test_a_victim_with_unknown_zones_goes_only_if_the_pod_fits_whichever_they_ar
     assert bool(world.node_of("urgent")) == evicts
 
 
+@pytest.mark.parametrize("policy", ["best-effort", "none"])
+@pytest.mark.parametrize(("second", "evicts"), [("2Gi", False), ("3Gi", True), ("5Gi", True)])
+def test_the_zone_of_a_victims_memory_matters_under_a_lenient_policy(policy, second, evicts):
+    report = topology("n1", {"memory": ("4Gi", "8Gi")}, {"memory": (second, "8Gi")}, policy=policy)
+    victim, urgent = stranger("victim", {"memory": "4Gi"}), pinned("urgent", {"memory": "7Gi"}, priority=10)
+    assert world_with(report, victim, urgent).evicted == ["default/victim"] * evicts
+
+
 def test_a_pod_that_the_report_has_no_room_for_must_be_in_it():
     report = topology("n1", {"cpu": (0, 8), "memory": "32Gi"}, {"cpu": (3, 8), "memory": "32Gi"})
     world = world_with(report, pinned("not-started", 4, on="n1"), pinned("urgent", 4, priority=10))

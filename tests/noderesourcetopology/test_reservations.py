@@ -11,7 +11,16 @@ from noderesourcetopology.annotation import ZONES_ANNOTATION
 from noderesourcetopology.books import NodeBook
 from noderesourcetopology.claims import Claim, Departure
 from tests.builders import node, pod, topology
-from tests.noderesourcetopology.helpers import cpus, free_in, pinned, running, start, summary, world_with
+from tests.noderesourcetopology.helpers import (
+    counting,
+    cpus,
+    free_in,
+    pinned,
+    running,
+    start,
+    summary,
+    world_with,
+)
 from tests.world import START, World
 
 DELAY = 75
@@ -92,10 +101,40 @@ def test_a_fingerprint_may_count_finished_pods():
     assert free_in(world.apply(cpus(2, 8, counts=["done", "a"]))) == (2, 8)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "free"),
+    [
+        ((8, 8), (3, 8), (8, 8)),  # taken while the pod ran
+        ((8, 8), (8, 8), (8, 8)),
+        ((5, 3), (5, 3), (5, 3)),  # what is in use has another owner
+    ],
+)
+def test_the_figures_say_whether_a_finished_pod_in_the_fingerprint_holds_anything(before, after, free):
+    world = start(world_with(cpus(*before, counts=[]), pinned("job", 5)), "job")
+    world.patch("Pod", "default/job", {"status": {"phase": "Succeeded"}}).run()
+    assert free_in(world.apply(cpus(*after, counts=["job"]))) == free
+
+
+def test_a_pod_cannot_be_in_zones_that_were_full_before_it_came():
+    world = world_with(cpus(8, 8, counts=[]), pinned("a", 5)).apply(pinned("other", 6, on="n1")).run()
+    assert free_in(world) == (3, 2)
+    assert free_in(world.apply(cpus(2, 8, counts=["other"]))) == (2, 3)
+
+
+def test_memory_that_a_report_shows_elsewhere_leaves_the_predicted_zone_ungrouped():
+    def report(*available, counts):
+        zones = ({"memory": (amount, "8Gi")} for amount in available)
+        return topology("n1", *zones, policy="restricted", **counting(counts))
+
+    world = world_with(report("8Gi", "8Gi", "8Gi", counts=[]), pinned("a", 1))
+    world.apply(report("8Gi", "7Gi", "8Gi", counts=["a"]), pinned("wide", {"memory": "12Gi"})).run()
+    assert json.loads(annotation(world, "wide"))["memoryGroups"] == [["node-0", "node-2"]]
+
+
 def test_a_fingerprint_cannot_tell_a_pod_from_its_namesake():
     world = world_with(cpus(8, 8, counts=[]), pinned("web-0", 2)).apply(cpus(6, 8, counts=["web-0"])).run()
     world.delete("Pod", "default/web-0").apply(pinned("web-0", 5)).run()
-    assert free_in(world.apply(cpus(6, 7, counts=["web-0"]))) <= (3, 7)
+    assert free_in(world.apply(cpus(6, 7, counts=["web-0"]))) == (3, 7)
 
 
 @pytest.mark.parametrize("counts", [None, ["stranger"]], ids=["no-fingerprint", "no-match"])
@@ -135,9 +174,42 @@ def test_what_an_init_container_holds_stays_held_until_its_pod_ends(counts):
     assert free_in(world.delete("Pod", "default/p")) == (8, 8)
 
 
-def test_an_init_container_with_unknown_zones_is_held_back_wherever_it_may_be():
+@pytest.mark.parametrize(
+    ("reported", "free"),
+    [
+        ((8, 6, 4), (8, 3, 1)),
+        ((6, 7), (3, 7)),  # zone 1 has too little in use for the app container
+        ((6, 2), (3, 2)),  # and here too little available for the leftovers
+    ],
+)
+def test_an_init_container_with_unknown_zones_is_held_back_wherever_it_may_be(reported, free):
     stranger = running(pinned("p", 2, init=[5], on="n1"), LONG_AGO)
-    assert free_in(world_with(cpus(8, 6, 4), stranger)) == (8, 3, 1)
+    assert free_in(world_with(cpus(*reported), stranger)) == free
+
+
+def test_leftovers_need_not_be_near_a_sidecar_that_came_before():
+    stranger = running(pinned("p", {"cpu": "500m"}, sidecars=[6], init=[4], on="n1"), LONG_AGO)
+    assert free_in(world_with(cpus(2, 8), stranger)) == (2, 4)
+
+
+def test_pods_listed_at_start_up_are_predicted_oldest_first():
+    world = world_with(cpus(6, 6), pinned("z", 5, on="n1")).advance(2).apply(pinned("a", 3, on="n1"))
+    world.objects = dict(sorted(world.objects.items()))
+    world.restart()
+    assert free_in(world.run()) == (1, 3)
+
+
+def test_a_report_is_not_doubted_where_no_pod_is_known():
+    report = topology("n1", {"cpu": (0, 8)}, {"cpu": 8, "gpu": 1}, **counting(["stranger"]))
+    only_if_zone_0_is_full = pinned("p", {"cpu": 4, "gpu": 1}, init=[1])
+    assert world_with(report, only_if_zone_0_is_full).node_of("p") == "n1"
+
+
+def test_a_prediction_that_moves_wakes_the_pod_that_it_kept_out():
+    world = world_with(topology("n1", {"cpu": 8, "gpu": 1}, {"cpu": 8})).advance(1)
+    world.hold = lambda decision: isinstance(decision, Bind) and decision.pod.name == "slow"
+    assert world.apply(pinned("slow", 7), pinned("p", {"cpu": 3, "gpu": 1})).run().node_of("p") is None
+    assert free_in(world.apply(pinned("other", 2, on="n1")).run()) == (3, 1)
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))))
@@ -220,6 +292,12 @@ def test_a_rejection_keeps_that_shape_off_the_node_for_a_while(end):
     assert world.node_of("other") == "n1"
     assert world.metric("berth_numa_kubelet_rejections_total", reason="TopologyAffinityError") == 1
     assert end(world).node_of("again") == "n1"
+
+
+def test_later_pods_get_the_zones_of_a_rejected_one():
+    world = world_with(cpus(8, 8), pinned("a", 6), pinned("b", 5))
+    assert free_in(world) == (2, 3)
+    assert free_in(world.patch("Pod", "default/a", REJECTED)) == (3, 8)
 
 
 def test_the_guard_outlives_a_restart():
