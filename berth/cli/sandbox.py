@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from berth.cli import options
+from berth.cli.output import warn
 
 
 def sandbox(
@@ -27,4 +28,4 @@ def sandbox(
     from berth.sandbox.session import run_sandbox
 
     configure_logging()
-    run_sandbox(files or (), config, recursive=recursive)
+    run_sandbox(files or (), config, warn, recursive=recursive)

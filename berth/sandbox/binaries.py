@@ -4,10 +4,10 @@ A program in the folder KUBEBUILDER_ASSETS wins. Any other comes from conda-forg
 user's cache. Each package has a folder of its own, so nobody downloads helm to start a sandbox.
 """
 
-import asyncio
 import fcntl
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -31,7 +31,7 @@ def cache_folder() -> Path:
 
 
 def binary(name: str) -> Path:
-    """The path of a program, fetched first if need be. Do not call it from a running event loop."""
+    """The path of a program, fetched first if need be."""
     assets = os.environ.get("KUBEBUILDER_ASSETS")
     if assets and (found := shutil.which(name, path=assets)):
         return Path(found).absolute()
@@ -41,18 +41,22 @@ def binary(name: str) -> Path:
 def _installed(package: str, program: str) -> Path:
     prefix = cache_folder() / package.replace("==", "-")
     complete = prefix / ".complete"
-    if complete.exists():
+
+    def usable() -> bool:  # cache cleaners remove large files and leave the rest
+        return complete.exists() and (prefix / "bin" / program).exists()
+
+    if usable():
         return prefix
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with (prefix.parent / "fetch.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not complete.exists():  # another process may have fetched it while this one waited
+            if not usable():  # another process may have fetched it while this one waited
                 shutil.rmtree(prefix, ignore_errors=True)
                 print(f"Fetching {package} from conda-forge into {prefix}", file=sys.stderr)
-                asyncio.run(_fetch(package, prefix))
+                _fetch(package, prefix, lock.fileno())
                 complete.touch()
-    except Exception as error:  # rattler's errors share no base class
+    except OSError as error:
         raise UserError(
             f"cannot fetch {package} from conda-forge: {error}. "
             f"To use your own copy, set KUBEBUILDER_ASSETS to a folder that holds {program}."
@@ -60,13 +64,9 @@ def _installed(package: str, program: str) -> Path:
     return prefix
 
 
-async def _fetch(package: str, prefix: Path) -> None:
-    import rattler
-
-    records = await rattler.solve(
-        ["conda-forge"],
-        [package],
-        gateway=rattler.Gateway(cache_dir=prefix.parent / "repodata", show_progress=True),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=prefix.parent / "packages", show_progress=True)
+def _fetch(package: str, prefix: Path, lock: int) -> None:
+    """The child holds the lock too, in case it outlives this process."""
+    command = [sys.executable, "-Pm", "berth.sandbox.fetch", package, str(prefix)]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, pass_fds=[lock])
+    if result.returncode:
+        raise OSError(" ".join(result.stdout.split()) or f"it ended with status {result.returncode}")

@@ -83,14 +83,17 @@ class Process:
     def start(self) -> Self:
         with self.log.open("ab") as log:
             # In a session of its own, so that Ctrl-C reaches only the parent, which stops things in order.
-            self.popen = subprocess.Popen(
-                self.argv,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=self._env,
-                start_new_session=True,
-            )
+            try:
+                self.popen = subprocess.Popen(
+                    self.argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=self._env,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise UserError(f"cannot run {self.argv[0]}: {error.strerror}") from None
         # The pipe closes when the parent dies, however it dies.
         reaper = ["/bin/sh", "-c", 'read -r _; kill -KILL "$0" 2>/dev/null', str(self.popen.pid)]
         self._reaper = subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True)

@@ -7,14 +7,14 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from berth.config import load_configuration
 from berth.errors import UserError
-from berth.manifests.checks import clean
+from berth.manifests.checks import clean, doubts
 from berth.manifests.files import read_files
 from berth.manifests.manifest import Data, Manifest
 from berth.sandbox.binaries import binary
@@ -41,11 +41,13 @@ _CONFIGURATION = {
 }
 
 
-def run_sandbox(paths: Sequence[Path], config: Path | None, *, recursive: bool) -> None:
+def run_sandbox(
+    paths: Sequence[Path], config: Path | None, warn: Callable[[str], None], *, recursive: bool
+) -> None:
     *opening, sequel = sorted(_EXAMPLE.glob("*.yaml"))
     load_configuration(config)  # so that a wrong file is refused before anything starts
     files = read_files(paths or opening, recursive=recursive)
-    objects = _for_kubectl([manifest for file in files for manifest in file])
+    objects = _for_kubectl([manifest for file in files for manifest in file], warn)
     for number in _SIGNALS:
         signal.signal(number, _interrupt)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
@@ -74,11 +76,13 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _for_kubectl(manifests: list[Manifest]) -> list[Data]:
+def _for_kubectl(manifests: list[Manifest], warn: Callable[[str], None]) -> list[Data]:
     """With the namespaces that they use, and without what ties a dump to its own cluster."""
     manifests = [manifest for manifest in manifests if manifest.kind != "KubeSchedulerConfiguration"]
     for manifest in manifests:
         clean(manifest)
+        for cause, path in doubts(manifest):  # kubectl will name neither the file nor the line
+            warn(manifest.describe(cause, path))
         if manifest.is_a("", "Node"):
             admit_node(manifest)
     uids = {manifest.metadata.pop("uid", None) for manifest in manifests} - {None}
