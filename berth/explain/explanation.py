@@ -214,6 +214,7 @@ def _misses(cluster: OfflineCluster, pod: Pod) -> Iterator[NearestMiss]:
         zones = [zone for view in topology_views(cluster, [miss.node.name]) for zone in view.zones]
         for zone in zones:
             zone.resources = [resource for resource in zone.resources if resource.name in free]
+        zones = [zone for zone in zones if zone.resources]
         yield NearestMiss(node=miss.node.name, reasons=miss.reasons, free=format_resources(free), zones=zones)
 
 

@@ -91,6 +91,11 @@ def test_a_constraint_is_named(node_spec, pod_spec, change):
     assert remedies(node("n", spec=node_spec), pod("a/p", spec=pod_spec)) == [[change]]
 
 
+def test_zones_that_have_nothing_the_pod_asks_for_are_left_out():
+    found = explain(node("n", spec=TAINT), topology("n", {"gpu": 2}), pod("a/p", cpu=1))
+    assert [(miss["node"], miss["zones"]) for miss in found["nearestMisses"]] == [("n", [])]
+
+
 def test_nodes_are_grouped_and_the_nearest_miss_shows_its_zones():
     nodes = [node("t1", spec=TAINT), node("t2", spec=TAINT), node("split")]
     found = explain(
