@@ -57,7 +57,7 @@ def main() -> None:
         app()
     except (UserError, CredentialsError) as error:
         _fail(error, 2)
-    except (NotFoundError, ApiError) as error:
+    except (NotFoundError, ApiError, OSError) as error:  # the last is a full disk, say
         _fail(error, 1)
 
 

@@ -7,8 +7,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from berth.errors import UserError
 from berth.logs import LogFormat
 from berth.manifests import SUFFIXES
+
+_FILE_FLAGS = (["-f"], ["--filename"])
 
 
 class ReadsFiles(TyperCommand):
@@ -17,7 +20,9 @@ class ReadsFiles(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spelt: list[str] = []
         for word in args:
-            follows_a_path = spelt[-2:-1] in (["-f"], ["--filename"])
+            if not word and spelt[-1:] in _FILE_FLAGS:  # as a path it would be the current folder
+                raise UserError("-f: the path is empty")
+            follows_a_path = spelt[-2:-1] in _FILE_FLAGS
             spelt += ["-f", word] if follows_a_path and self._is_path(word) else [word]
         return super().parse_args(ctx, spelt)
 

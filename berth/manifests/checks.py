@@ -5,10 +5,10 @@ Kubernetes may have added it.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from berth.config.validation import nearest
+from berth.config.validation import nearest, suggestion
 from berth.manifests.documents import Step
 from berth.manifests.manifest import Data, Manifest
 from berth.manifests.scalars import spelled
@@ -24,6 +24,15 @@ _RESOURCE_LISTS = {"requests", "limits", "overhead", "allocatable", "capacity", 
 _BOOLEANS = {"controller", "globalDefault", "hostNetwork", "storageCapacity", "suspend", "unschedulable"}
 _ATTRIBUTES = ("topologyManagerPolicy", "topologyManagerScope")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+# By a list and a field of its items.
+_CHOICES: dict[Path, tuple[str, ...]] = {
+    ("taints", "effect"): _EFFECTS,
+    ("tolerations", "effect"): _EFFECTS,
+    ("tolerations", "operator"): ("Equal", "Exists"),
+    ("matchExpressions", "operator"): ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"),
+    ("topologySpreadConstraints", "whenUnsatisfiable"): ("DoNotSchedule", "ScheduleAnyway"),
+}
 # Berth's own keys, and the only place where each is read.
 _OWN_KEYS = {
     **dict.fromkeys((PARENT, CHILDREN, WEIGHT, LENDING_LIMIT), ("ElasticQuota", "annotations")),
@@ -107,6 +116,9 @@ def doubts(manifest: Manifest) -> Iterator[tuple[str, Path]]:
                 yield f"the API server would refuse {name!r:.80}", ("metadata", field)
         yield from _unknown_fields(fields, manifest.content, "", ())
         yield from _stray_keys(manifest)
+        for field in ("affinity", "taints", "tolerations", "topologySpreadConstraints"):
+            path = (*_subject(manifest)[1], "spec", field)
+            yield from _wrong_choices(_at(manifest, path), path)
     if manifest.kind == "NodeResourceTopology":
         yield from _unread_parts(manifest.content)
 
@@ -122,19 +134,50 @@ def misspelt_resources(quota: Manifest, offered: Collection[str]) -> Iterator[tu
                 yield f"no node has this resource; did you mean {match}?", ("spec", bound, name)
 
 
+def dangling_names(manifest: Manifest, names: Mapping[str, Collection[str]]) -> Iterator[tuple[str, Path]]:
+    """`names` are those of the input, by kind. A dump may be partial, and its pods have their overhead."""
+    kind, subject = _subject(manifest)
+    if kind == "Pod" and "uid" not in manifest.metadata:
+        for field, target, loss in (
+            ("nodeName", "Node", "the pod takes no node's room"),
+            ("runtimeClassName", "RuntimeClass", "its overhead and node selector are not applied"),
+        ):
+            name = _at(manifest, path := (*subject, "spec", field))
+            if name and str(name) not in names.get(target, ()) and "Node" in names:
+                yield f"there is no {target} {name!r:.80} in the input, so {loss}", path
+
+
+def _subject(manifest: Manifest) -> tuple[str, Path]:
+    """The kind and the place of what gets scheduled: a workload's template, or else the object itself."""
+    is_workload = "spec.template" in _FIELDS.get(manifest.kind, ())
+    return ("Pod", ("spec", "template")) if is_workload else (manifest.kind, ())
+
+
+def _at(manifest: Manifest, path: Path) -> Any:
+    value: Any = manifest.content
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _wrong_choices(value: Any, path: Path) -> Iterator[tuple[str, Path]]:
+    if isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _wrong_choices(item, (*path, step))
+    elif value and (valid := _CHOICES.get(path[-3::2])) and value not in valid:
+        yield f"the API server would refuse {value!r:.80}; {suggestion(str(value), valid)}", path
+
+
 def _stray_keys(manifest: Manifest) -> Iterator[tuple[str, Path]]:
     """Nothing else checks a label or an annotation, so a slip would silently drop a parent or a guard."""
-    is_workload = "spec.template" in _FIELDS[manifest.kind]
-    kind, path = ("Pod", ("spec", "template", "metadata")) if is_workload else (manifest.kind, ("metadata",))
+    kind, subject = _subject(manifest)
     for field in ("labels", "annotations"):
-        keys: Any = manifest.content
-        for step in (*path, field):
-            keys = keys.get(step) if isinstance(keys, dict) else None
+        keys = _at(manifest, path := (*subject, "metadata", field))
         for key in keys if isinstance(keys, dict) else ():
             if (place := _OWN_KEYS.get(key)) and place != (kind, field):
-                yield f"ignored here; it belongs in the {place[1]} of the {place[0]}", (*path, field, key)
+                yield f"ignored here; it belongs in the {place[1]} of the {place[0]}", (*path, key)
             elif not place and key.lower().startswith("berth") and (match := nearest(key, _OWN_KEYS, 0.85)):
-                yield f"unknown key, which is ignored; did you mean {match}?", (*path, field, key)
+                yield f"unknown key, which is ignored; did you mean {match}?", (*path, key)
 
 
 def _unread_parts(report: Data) -> Iterator[tuple[str, Path]]:

@@ -61,7 +61,7 @@ def read_source(path: Path) -> Source:
 def _read(path: Path) -> bytes | None:
     """None if it is too large. A pipe has no size to ask for."""
     if path == STANDARD_INPUT:
-        data = sys.stdin.buffer.read(LARGEST_FILE + 1)
+        data = sys.stdin.buffer.read(LARGEST_FILE + 1) if sys.stdin else b""
     elif path.stat().st_size > LARGEST_FILE:
         return None
     else:

@@ -14,7 +14,7 @@ from unicodedata import normalize
 import msgspec
 
 from berth.config.validation import nearest
-from berth.manifests.checks import clean, doubts, misspelt_resources
+from berth.manifests.checks import clean, dangling_names, doubts, misspelt_resources
 from berth.manifests.documents import path_of
 from berth.manifests.manifest import Manifest, group_of, merge
 from berth.simulator.admission import POLICY_KINDS, Admission, admit_node
@@ -69,6 +69,7 @@ class Arrangement:
                 admit_node(manifest)
         self._check_quotas(objects)
         self._check_reports(objects)
+        self._check_names(objects)
         expansion = Expansion(objects, admission, self._warn)
         workloads = (one for one in objects if not one.live and (one.group, one.kind) in WORKLOAD_KINDS)
         missing = {workload: expansion.missing(workload) for workload in workloads}
@@ -119,6 +120,14 @@ class Arrangement:
                 cause = f"not used, as no Node has this name; Node {unreported} has no report"
                 self._doubt(report, cause, ("metadata", "name"))
             self._check_readable(NODE_RESOURCE_TOPOLOGY, report)
+
+    def _check_names(self, objects: Sequence[Manifest]) -> None:
+        names: dict[str, set[str]] = {}
+        for manifest in objects:
+            names.setdefault(manifest.kind, set()).add(manifest.name)
+        for manifest in objects:
+            for cause, path in dangling_names(manifest, names):
+                self._doubt(manifest, cause, path)
 
     def _check_readable(self, kind: Kind[Any], manifest: Manifest) -> None:
         """Its fault is otherwise seen only in the pods that it holds up, and without the file."""

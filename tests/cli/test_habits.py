@@ -55,6 +55,7 @@ def test_yaml_and_json_say_the_same():
         (["simulate"], "nothing to simulate"),
         (["simulate", "-f", "absent.yaml"], "absent.yaml: No such file"),
         (["simulate", "-f", "-"], "there are no objects in <stdin>\n"),
+        (["simulate", "-f", ""], "-f: the path is empty"),
         (["simulate", "-f", EXAMPLES], "; add -R"),
         (["simulate", "-f", "https://localhost/a.yaml"], "https://localhost/a.yaml: Berth reads no URLs"),
         (["simulate", "-f", STORY, "-o", "xml"], "'xml' is not one of"),
@@ -102,6 +103,23 @@ def test_a_watch_keeps_its_header_on_the_screen(lines, shown, monkeypatch, capsy
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     show_frame("\n".join(lines), Format.TABLE, first=True)
     assert capsys.readouterr().out.partition("[2J")[2].splitlines() == shown
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [("simulate -f - <&-", "there are no objects"), ("crds 1</dev/null", "Bad file descriptor")],
+)
+def test_a_stream_that_fails_gets_no_traceback(words, cause):
+    result = subprocess.run(
+        ["sh", "-c", f'"$@" {words}', "sh", *BERTH],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONUNBUFFERED": "1"},
+    )
+    (line,) = result.stderr.splitlines()
+    assert result.returncode
+    assert line.startswith("error: ")
+    assert cause in line
 
 
 def test_a_cluster_that_does_not_answer_is_status_1(tmp_path):

@@ -149,6 +149,26 @@ def test_a_misspelling_that_would_lift_a_limit_gets_a_warning(old, new, message)
     assert message in simulate(text.replace(old, new)).err
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("nodeName: m", "there is no Node 'm' in the input"),
+        ("runtimeClassName: kata", "there is no RuntimeClass 'kata' in the input"),
+        ("tolerations: [{operator: exists}]", "did you mean Exists?"),
+        ("tolerations: [{key: a, effect: NoSchedul}]", "did you mean NoSchedule?"),
+        (
+            "topologySpreadConstraints: [{maxSkew: 1, topologyKey: z, whenUnsatisfiable: DoNotSchedule, "
+            "labelSelector: {matchExpressions: [{key: a, operator: in, values: [b]}]}}]",
+            "did you mean In?",
+        ),
+    ],
+)
+def test_a_name_or_choice_that_means_nothing_gets_a_warning(line, cause):
+    (warning,) = simulate([node("n")], POD.replace("spec:", f"spec:\n  {line}")).err.splitlines()
+    assert warning.startswith("warning: 2.yaml:8: Pod web")
+    assert cause in warning
+
+
 TENANT = """\
 apiVersion: v1
 kind: Node
@@ -182,6 +202,12 @@ zones:
     ("old", "new", "start", "cause"),
     [
         ("  allocatable:", "  alocatable:", "5: Node gpu-1: status.alocatable", "did you mean allocatable?"),
+        (
+            "status:",
+            "spec: {taints: [{key: a, effect: noSchedule}]}\nstatus:",
+            "4: Node gpu-1",
+            "NoSchedule?",
+        ),
         ("weight", "wieght", "12: ElasticQuota q", "did you mean berth.scheduler/weight?"),
         ("annotations", "labels", "12: ElasticQuota q", "belongs in the annotations of the ElasticQuota"),
         ('"2"', "heavy", "12: ElasticQuota q", "'heavy' must be a number above zero"),
