@@ -9,7 +9,7 @@ from common.framework.handle import Handle
 from common.framework.status import Unschedulable
 from common.objects.pod import Pod
 from elasticquota.args import CapacitySchedulingArgs
-from elasticquota.arithmetic import Limit, Shortage, beyond_min, entitled, shortages
+from elasticquota.arithmetic import Limit, Shortage, beyond_min, entitled, preemptible, shortages
 from elasticquota.book import Book
 
 
@@ -37,14 +37,21 @@ class Admission:
         quota = tree.by_namespace[pod.namespace]
         alike_for_all = first.limit is Limit.POOL and not any(level.unlent for level in quota.path)
         namespace = None if alike_for_all else pod.namespace
-        need = _Room(self, first.limit, first.resource, pod.request.exact[first.resource], namespace)
+        amount = pod.request.exact[first.resource]
+        need = _Room(self, first.limit, first.resource, amount, namespace, preemptible(pod))
         return Unschedulable(first.describe(quota), need)
 
     def shortages(self, pod: Pod, *, later: bool = False) -> list[Shortage]:
         tree = self.book.tree
         if (quota := tree.by_namespace.get(pod.namespace)) is None:
             return []
-        found = list(shortages(tree, quota, pod, pooled=self._pooled, later=later))
+        promised = {
+            resource
+            for nominee in self.book.confined_nominees.values()
+            if tree.by_namespace.get(nominee.namespace) is quota
+            for resource in nominee.request.exact
+        }
+        found = list(shortages(tree, quota, pod, pooled=self._pooled, later=later, promised=promised))
         if found and (paid := self.paid_for(pod)):
             return [s for s in found if s.limit is not Limit.POOL or s.resource not in paid]
         return found
@@ -67,6 +74,7 @@ class _Room(Need):
     resource: str
     amount: int
     namespace: str | None
+    preemptible: bool
 
     @property
     def topics(self) -> Iterable[Hashable]:

@@ -14,7 +14,7 @@ from elasticquota.tree import Quota, Tree
 
 class Limit(Enum):
     MAX = "max"
-    MIN = "min"  # which caps a pod that is not preemptible
+    MIN = "min"  # which caps a pod that is not preemptible, and its fellows while it is nominated
     POOL = "pool"
 
 
@@ -42,7 +42,9 @@ class Shortage:
             figures += f", sum of all mins {allowed}"
             return f"quota {own.key} finds too little {self.resource} in the pool: {figures}"
         who = f"quota {own.key}" if self.quota is own else f"quota {self.quota.key}, above {own.key},"
-        why = ", and the pod is not preemptible" if self.limit is Limit.MIN else ""
+        why = (
+            ", which caps it for the sake of a pod that is not preemptible" if self.limit is Limit.MIN else ""
+        )
         name = self.limit.value
         return f"{who} would exceed its {name} for {self.resource}: {figures}, {name} {allowed}{why}"
 
@@ -51,11 +53,16 @@ def preemptible(pod: Pod) -> bool:
     return pod.labels.get(PREEMPTIBLE) != "false"
 
 
-def shortages(tree: Tree, quota: Quota, pod: Pod, *, pooled: bool, later: bool = False) -> Iterator[Shortage]:
-    """Every limit that the pod would pass; with `later`, once departing pods have gone."""
-    confined = not preemptible(pod)
+def shortages(
+    tree: Tree, quota: Quota, pod: Pod, *, pooled: bool, later: bool = False, promised: Collection[str] = ()
+) -> Iterator[Shortage]:
+    """Every limit that the pod would pass; with `later`, once departing pods have gone.
+
+    `promised` are the resources in which a nominee needs the quota to stay within its min.
+    """
+    confined = promised if preemptible(pod) else pod.request.exact
     for resource, amount in pod.request.exact.items():
-        if confined and resource in tree.pool:
+        if resource in confined and resource in tree.pool:
             used, allowed = _held(quota, resource, later), quota.min.get(resource, 0)
             if used + amount > allowed:
                 yield Shortage(Limit.MIN, quota, resource, used, amount, allowed)

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable
 from common.accounting.holding import Holding, State
 from common.accounting.ledger import same_charge
 from common.framework.handle import Handle
+from common.objects.pod import Pod
 from common.objects.record import NAMESPACE, Record
 from crds.elasticquota import ELASTIC_QUOTA, QUOTA, ElasticQuota
+from elasticquota.arithmetic import preemptible
 from elasticquota.reversals import Reversals
 from elasticquota.tree import Quota, Tree
 from elasticquota.versions import settle
@@ -24,9 +26,8 @@ class Book:
     def __init__(self, handle: Handle) -> None:
         self.ledger = handle.ledger
         self.version = 0  # goes up with every change to a sum
-        self.borrowers: dict[
-            Quota, None
-        ] = {}  # those with pods that are above their min in a pooled resource
+        self.borrowers: dict[Quota, None] = {}  # leaves that are above their min in a pooled resource
+        self.confined_nominees: dict[str, Pod] = {}  # by UID: those that are not preemptible
         # For each nominated pod, the pooled resources that its victims were evicted to free.
         self.paid_for: dict[str, frozenset[str]] = {}
         self.refused_priorities: set[int] = set()  # of pods that have looked for victims in vain
@@ -91,11 +92,17 @@ class Book:
             self._invalidate()
 
     def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
+        if old and old.nominated:
+            self.confined_nominees.pop(old.pod.uid, None)
+        if new and new.nominated and not preemptible(new.pod):
+            self.confined_nominees[new.pod.uid] = new.pod
         if not (holding := new or old) or same_charge(old, new):
             return
         real = not self.ledger.supposing
         if real and not (new and new.nominated):
             self.paid_for.pop(holding.pod.uid, None)
+        if real and new is None and holding.state is State.BOUND:  # it ended by itself
+            self.reversals.pod_ended(holding.pod.namespace)
         if (tree := self._tree) is None or (quota := tree.by_namespace.get(holding.pod.namespace)) is None:
             return
         for changed, sign in ((old, -1), (new, 1)):
@@ -109,8 +116,6 @@ class Book:
         self._note_borrowing(tree, quota)
         if real:
             self.on_change(quota.path)
-            if new is None and holding.state is State.BOUND:  # it ended by itself
-                self.reversals.forget(quota.key)
 
     def _note_borrowing(self, tree: Tree, quota: Quota) -> None:
         if any(quota.held(resource) > quota.min.get(resource, 0) for resource in tree.pool):

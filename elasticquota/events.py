@@ -34,6 +34,8 @@ def registrations(admission: Admission) -> Sequence[Registration[Any]]:
             reclaimable = admission.args.pods_without_quota == "Reclaim"
         if reclaimable:
             yield from (BORROWING, FailedSearch.TOPIC)
+        if quota and not preemptible(event.object):  # as a nominee, it kept its quota from borrowing
+            yield from (FailedSearch.TOPIC, *map(namespace_topic, quota.namespaces))
         # It may have won room, by a right of its own, that a pod of higher priority could not.
         for priority in book.refused_priorities:
             if priority > event.object.priority:

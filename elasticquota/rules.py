@@ -14,7 +14,8 @@ from common.objects.pod import POD, Pod
 from common.objects.resources import Resources, raise_to
 from elasticquota.admission import Admission, namespace_topic, pool_topic
 from elasticquota.arithmetic import Limit, Shortage, preemptible
-from elasticquota.standing import BY_FAIRNESS, Standing
+from elasticquota.reversals import MOST_REVERSALS
+from elasticquota.standing import Standing
 from elasticquota.tree import Quota
 
 BORROWING = "borrowing"  # the topic of a quota going further above its min
@@ -129,6 +130,11 @@ class QuotaRules(VictimRules):
         if searched:
             if retry_at := self._standing.matures_at:
                 message += " until their minimumRuntimeSeconds have passed"
+            if self._standing.restrained:
+                message += (
+                    f"; pods like it have {MOST_REVERSALS} times lost room that they had just won, "
+                    "so for now it evicts only to reclaim a min"
+                )
             return Unschedulable(message, FailedSearch.of(pod), retry_at)
         likeness = tuple(pod.request.exact.items()), pod.priority, pod.may_preempt, preemptible(pod)
         return Unschedulable(message, _Victims(self._admission, pod.namespace, likeness, self.topics()))
@@ -137,10 +143,7 @@ class QuotaRules(VictimRules):
         self._book.paid_for[self._pod.uid] = self._pays_for
         self._recent_evictions().extend([self._admission.handle.now()] * plan.evictions)
         for victim in plan.victims:
-            if loser := self._tree.by_namespace.get(victim.holding.pod.namespace):
-                self._book.reversals.lost(loser.key)
-        if self._standing.quota and any(victim.grounds.endswith(BY_FAIRNESS) for victim in plan.victims):
-            self._book.reversals.won(self._standing.quota.key)
+            self._book.reversals.record(self._pod, victim.holding.pod)
 
     def _shortages(self) -> list[Shortage]:
         if self._cached[0] != self._book.version:
@@ -166,7 +169,9 @@ class QuotaRules(VictimRules):
         )
 
     def _must_wait(self, shortage: Shortage, contested: frozenset[str]) -> bool:
-        """Any other pod would have to clear the overdraft, and one edit could then empty a quota."""
+        if shortage.limit is Limit.MIN:
+            return preemptible(self._pod)  # it may borrow again as soon as the nominee is bound
+        # Any other pod would have to clear the overdraft, and one edit could then empty a quota.
         overdrawn = self._claims_at_first[True].get(shortage.resource, 0) > shortage.allowed
         return shortage.limit is Limit.POOL and overdrawn and not self._entitled(contested)
 
@@ -197,7 +202,8 @@ class _Victims(Need):
         rules, book = QuotaRules(self.admission, pod), self.admission.book
         if not rules.topics() <= self.hears:
             return True  # it must move to a line that hears of more
-        if event.kind is POD and event.action is Action.ADD:
+        # As a rule, a pod's arrival can give it victims only in that pod's tree.
+        if event.kind is POD and event.action is Action.ADD and preemptible(event.object):
             grown = book.tree.by_namespace.get(event.object.namespace)
             family = grown.path[-1].subtree() if grown else ()
             return bool(rules.reach([quota for quota in family if quota in book.borrowers]))

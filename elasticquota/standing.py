@@ -19,7 +19,6 @@ from elasticquota.arithmetic import (
 from elasticquota.tree import Quota
 
 _BY_PRIORITY = "it has a lower priority"
-BY_FAIRNESS = "borrows more than its fair share"
 
 
 class Standing:
@@ -30,10 +29,11 @@ class Standing:
         self._pod, self._tree = pod, admission.book.tree
         self.quota = self._tree.by_namespace.get(pod.namespace)
         self.matures_at: float | None = None  # when the first pod that was spared as too young may be taken
+        self.restrained = self._book.reversals.restrains(pod)  # it may evict only by entitlement
         request, path = pod.request.exact, self.quota.path if self.quota else ()
         self._beyond = {level: beyond_min(self._tree, level, request) for level in path}
         self._shares: dict[Quota, Fraction] = {}
-        if self._args.fair_sharing and self.quota and self._book.reversals.allows(self.quota.key):
+        if self._args.fair_sharing and self.quota:
             self._shares = {level: share(self._tree, level, request, 1, nominees=True) for level in path}
 
     def entitled(self, levels: Iterable[Quota], contested: frozenset[str]) -> bool:
@@ -76,7 +76,7 @@ class Standing:
         if theirs is None and pod.namespace in self._tree.blocked:  # its guarantee is unknown
             return None
         if theirs is self.quota:
-            return _BY_PRIORITY if outranked else None
+            return _BY_PRIORITY if outranked and not self.restrained else None
         if pod.system_critical or ((owner := pod.controller) and owner.kind == "DaemonSet"):
             return None
         if theirs is not None:
@@ -115,18 +115,16 @@ class Standing:
         if (resource := self._borrowed(victim, theirs, contested)) is None:
             return None
         above = f"quota {theirs.key} is above its min for {resource}"
-        if self.quota is None:
-            outranked = victim.pod.priority < self._pod.priority
-            return (
-                f"{above}, and {_BY_PRIORITY}"
-                if outranked and not self._would_return(victim, theirs)
-                else None
-            )
-        levels = below_common_ancestor(self.quota, theirs)
-        if self.entitled(levels, contested):
+        levels = below_common_ancestor(self.quota, theirs) if self.quota else ()
+        if self.quota and self.entitled(levels, contested):
             return f"{above}, which quota {self.quota.key} reclaims"
+        if self.restrained:
+            return None
+        if self.quota is None:
+            outranks = victim.pod.priority < self._pod.priority and not self._would_return(victim, theirs)
+            return f"{above}, and {_BY_PRIORITY}" if outranks else None
         if self._shares and self._is_fairer(victim, levels[-1], self._their_levels(theirs)[-1]):
-            return f"{above}, and {BY_FAIRNESS}"
+            return f"{above}, and borrows more than its fair share"
         return None
 
     def _borrowed(self, victim: Holding, theirs: Quota, contested: frozenset[str]) -> str | None:

@@ -90,7 +90,10 @@ class Model:
                     r, claim
                 ):
                     short.add(r)
-                confined = name == pod.namespace and not pod.preemptible and self.pooled(r)
+                needing_min = [p for p in with_it if not p.preemptible and (p.nominated or p is pod)]
+                confined = (
+                    name == pod.namespace and total(self.under(name, needing_min), r) and self.pooled(r)
+                )
                 if confined and used > self.min(name, r):
                     short.add(r)
         return short
@@ -168,26 +171,31 @@ class Model:
             for order in permutations(victims)
         )
 
-    def fits_without(self, pod, node, victims, pods, paid=frozenset()):
-        """Once these victims and all departing pods have gone. The pool rule is waived for `paid`."""
+    def paid(self, pod, node, pods, freed):
+        """The pool rule is waived for what its earlier victims freed, for as long as it is entitled."""
+        staying = [other for other in pods if other.node != node or other in after_departures(pods)]
+        return {r for r in freed if self.entitled(pod, self.path(pod.namespace)[:1], {r}, staying)}
+
+    def fits_without(self, pod, node, victims, pods, freed):
+        """Once these victims and all departing pods have gone."""
         before = after_departures(pods)
         after = [other for other in before if other not in victims]
         if self.short_on_node(pod, node, after) or self.short_under_limits(pod, after):
             return False
         counted = [other for other in pods if other.namespace in self.quotas]
+        paid = self.paid(pod, node, [other for other in pods if other not in victims], freed)
         for r in self.short_in_pool(pod, after) - paid:
             departing = total(counted, r) - total(after_departures(counted), r)
             spare = max(departing - total([other for other in counted if other.nominated], r), 0)
             no_worse = self.claim(None, r, [*after, pod]) - spare <= self.claim(None, r, before)
-            if not (
-                no_worse and self.entitled(pod, [pod.namespace], self.contested(pod, node, pods, paid), pods)
-            ):
+            contested = self.contested(pod, node, pods, freed)
+            if not (no_worse and self.entitled(pod, [pod.namespace], contested, pods)):
                 return False
         return True
 
-    def contested(self, pod, node, pods, paid=frozenset()):
+    def contested(self, pod, node, pods, freed):
         later = after_departures(pods)
-        in_pool = self.short_in_pool(pod, later) - paid
+        in_pool = self.short_in_pool(pod, later) - self.paid(pod, node, pods, freed)
         return self.short_on_node(pod, node, later) | self.short_under_limits(pod, later) | in_pool
 
 

@@ -108,6 +108,36 @@ def test_a_pod_without_a_quota_and_an_owner_do_not_take_turns():
     )
 
 
+def test_three_rules_that_pass_the_same_room_round_come_to_rest():
+    """Priority gives it to `big`, whose quota then borrows, so `free` takes it, and `small` reclaims it."""
+    kinds = {"a/small": (1, 0), "a/big": (2, 1), "free/p": (2, 2)}
+    world = cluster(node("n1", gpu=2), quota("a", gpu(1)), quota("b", gpu(1)), podsWithoutQuota="Reclaim")
+
+    def evictions_under_steady_demand():
+        before = len(world.evicted)
+        for _ in range(30):
+            for key, (gpus, priority) in kinds.items():
+                if ("Pod", key) not in world.objects:
+                    world.apply(pod(key, gpu=gpus, priority=priority)).run()
+        return len(world.evicted) - before
+
+    assert 3 < evictions_under_steady_demand() < 15
+    assert (evictions_under_steady_demand(), world.placed()) == (0, {"a/small": "n1"})
+    assert "3 times lost room that they had just won" in world.message("a/big")
+    world.apply(pod("a/brief", cpu=1)).run().delete("Pod", "a/brief").run()
+    assert "a/big" in world.placed() or "free/p" in world.placed()
+
+
+def test_a_quota_does_not_borrow_while_its_nominee_needs_it_to_stay_within_its_min():
+    world = halves(pod("a/victim", on="n1", cpu=3, spec=SLOW), pod("a/lesser", on="n1", cpu=1, priority=-1))
+    world.apply(pod("a/pinned", cpu=3, priority=5, labels=PINNED)).run()
+    ahead = pod("a/ahead", cpu=1, labels=PINNED, spec={"preemptionPolicy": "Never"})
+    world.apply(ahead, pod("a/replacement", cpu=1)).run()
+    assert "a pod that is not preemptible" in world.message("a/replacement")
+    world.delete("Pod", "a/victim").run()
+    assert (world.evicted, running(world, "a")) == (["a/victim"], [3])
+
+
 def test_a_borrower_is_left_its_min_if_that_can_be_done():
     world = halves(
         pod("a/big", on="n1", cpu=6), pod("a/small", on="n1", cpu=2, priority=9), pod("b/p", cpu=2)

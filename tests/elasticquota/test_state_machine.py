@@ -211,7 +211,7 @@ class Cluster(RuleBasedStateMachine):
             assert model.entitled(pod, [pod.namespace], {r}, others)
             seen["admissions to an overdrawn pool"] += 1
 
-    def _check_evictions(self, pod, keys, holding, paid):
+    def _check_evictions(self, pod, keys, holding, freed):
         model, others = self.model, [other for other in holding if other.key != pod.key]
         now = {other.key: other for other in self._holding()}
         node = now[pod.key].node
@@ -219,10 +219,10 @@ class Cluster(RuleBasedStateMachine):
             other for other in others if other.key in keys or (other.nominated and other.key not in now)
         ]
         assert not any(victim.terminating for victim in victims)
-        assert model.may_take_all(pod, victims, model.contested(pod, node, others, paid), others)
-        assert model.fits_without(pod, node, victims, others, paid)
+        assert model.may_take_all(pod, victims, model.contested(pod, node, others, freed), others)
+        assert model.fits_without(pod, node, victims, others, freed)
         for spared in victims:
-            assert not model.fits_without(pod, node, [v for v in victims if v != spared], others, paid)
+            assert not model.fits_without(pod, node, [v for v in victims if v != spared], others, freed)
         seen["evictions"] += len(keys)
 
     def _run(self, seconds=0):
@@ -241,12 +241,9 @@ class Cluster(RuleBasedStateMachine):
         snapshot, judge = {}, scheduler.judge
 
         def watched(pod, state):
-            admission = world.host.profiles["berth"].guard.admission
-            with world.ledger.what_if() as what_if:
-                holding = self._holding()
-                what_if.lift_all(h for h in world.ledger.holdings.values() if h.pod.uid == pod.uid)
-                paid = {r for r, name in FULL_NAME.items() if name in admission.paid_for(pod)}
-            snapshot.update(holding=holding, paid=paid)
+            victims_gone = world.host.awaited(pod) == frozenset()
+            freed = world.host.shared(Book).paid_for.get(pod.uid, pod.request.exact) if victims_gone else ()
+            snapshot.update(holding=self._holding(), freed={r for r in RANKED if FULL_NAME[r] in freed})
             return judge(pod, state)
 
         scheduler.judge = watched
