@@ -161,7 +161,9 @@ def status_error(body: bytes, code: int = 0, retry_after: float = 0) -> ApiError
 def _no_reply(error: Exception) -> ApiError:
     match error:
         case aiohttp.ClientConnectorError():
-            return ApiError(0, f"cannot connect to {error.host}:{error.port}: {error.os_error}", sent=False)
+            refused = isinstance(error.os_error, ConnectionRefusedError)  # asyncio gives only its number
+            cause = "connection refused" if refused else error.os_error
+            return ApiError(0, f"cannot connect to {error.host}:{error.port}: {cause}", sent=False)
         case TimeoutError():
             return ApiError(0, "the API server did not answer in time")
         case aiohttp.ClientPayloadError() | aiohttp.ServerDisconnectedError():

@@ -88,7 +88,7 @@ class Authenticator:
                 incluster_config.InClusterConfigLoader(*files).load_and_set(found)
             return _credentials(found)
         except (ConfigException, OSError, ValueError, yaml.YAMLError) as error:
-            raise CredentialsError(f"cannot use {source}: {error}") from error
+            raise CredentialsError(f"cannot use {source}: {' '.join(str(error).split())}") from error
         except (AttributeError, KeyError, TypeError) as error:
             raise CredentialsError(f"cannot use {source}: it is not laid out as a kubeconfig") from error
 

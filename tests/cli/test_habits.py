@@ -133,6 +133,7 @@ def test_a_cluster_that_does_not_answer_is_status_1(tmp_path):
     result = berth("quotas", "--kubeconfig", tmp_path / "kubeconfig")
     assert result.status == 1
     assert result.err.startswith("error: cannot connect to")
+    assert "connection refused" in result.err
 
 
 @pytest.mark.parametrize("form", ["table", "json", "yaml"])
