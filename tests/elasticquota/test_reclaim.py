@@ -156,6 +156,13 @@ def test_above_its_min_is_judged_victim_by_victim():
     assert not halves(node("n1", cpu=5), *pods("a/p", 5, on="n1", cpu=1), pod("b/p", cpu=2)).evicted
 
 
+def test_above_its_min_is_judged_net_of_pods_that_are_terminating():
+    world = halves(node("n1", cpu=4), node("n2", cpu=1), *pods("a/p", 4, on="n1", cpu=1))
+    world.apply(pod("a/leaving", on="n2", cpu=1, spec=SLOW)).terminate("a/leaving")
+    world.apply(pod("b/p", cpu=1, spec={"nodeSelector": {"kubernetes.io/hostname": "n1"}})).run()
+    assert not world.evicted
+
+
 def test_two_preemptors_each_free_their_own_room_and_replacements_get_none():
     world = halves(node("n1", cpu=99), *pods("a/p", 8, on="n1", cpu=1, spec=SLOW), *pods("b/p", 2, cpu=1))
     first, second = world.evicted
