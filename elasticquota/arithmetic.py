@@ -121,4 +121,6 @@ def share(tree: Tree, quota: Quota, change: Resources, sign: int, *, nominees: b
 
 def below_common_ancestor(one: Quota, other: Quota) -> tuple[Quota, ...]:
     """The levels of `one`, from itself upward, that are not also above `other`."""
+    if one.path[-1] is not other.path[-1]:
+        return one.path
     return tuple(level for level in one.path if level not in other.path)

@@ -32,12 +32,17 @@ class Standing:
         self.restrained = self._book.reversals.restrains(pod)  # it may evict only by entitlement
         request, path = pod.request.exact, self.quota.path if self.quota else ()
         self._beyond = {level: beyond_min(self._tree, level, request) for level in path}
+        self._entitled: dict[tuple[tuple[Quota, ...], frozenset[str]], bool] = {}
         self._shares: dict[Quota, Fraction] = {}
         if self._args.fair_sharing and self.quota:
             self._shares = {level: share(self._tree, level, request, 1, nominees=True) for level in path}
 
     def entitled(self, levels: Iterable[Quota], contested: frozenset[str]) -> bool:
-        return all(entitled(self._tree, self._beyond[level], contested) for level in levels)
+        if (key := (tuple(levels), contested)) not in self._entitled:  # it is asked for every candidate
+            self._entitled[key] = all(
+                entitled(self._tree, self._beyond[level], contested) for level in key[0]
+            )
+        return self._entitled[key]
 
     def might_be_entitled(self, short: frozenset[str]) -> bool:
         """On some node, given what it is short of on all of them."""

@@ -104,6 +104,7 @@ class _Pass:
         self._taken: dict[Holding, str] = {}  # with the grounds
         self._passed_over: set[Holding] = set()
         self._spent: Counter[str] = Counter()
+        self._last_breaks = False  # whether the last victim taken breaks a guarantee
         # What it learns for the passes after it.
         self.takeable: set[Holding] = set()
         self.skipped_larger = self.beyond_amounts = False
@@ -173,22 +174,23 @@ class _Pass:
         return not victim.nominated, violates, *preference, -pod.started, pod.uid
 
     def _take(self, victim: Holding, grounds: str) -> None:
+        breaks = self._rules.breaks_guarantee(victim, self._contested)
         self._what_if.lift(victim)
         refusals = self._preemptor.refusals_on(self._info)
         if _hopeless(refusals):  # the pod needs this one, as for its affinity
             self._what_if.put_back(victim)
             self._passed_over.add(victim)
         else:
-            self._refusals, self._taken[victim] = refusals, grounds
+            self._refusals, self._taken[victim], self._last_breaks = refusals, grounds, breaks
             self._spent.update(budget.key for budget in self._budgets.covering(victim))
 
     def _put_back_needless(self) -> bool:
         """Returns whether a victim that remains breaks a guarantee."""
-        breaks = False
+        breaks = self._last_breaks
         # The last one taken was needed. Of the rest, the dearest get the first chance.
-        for index, victim in enumerate(reversed(list(self._taken))):
+        for victim in reversed(list(self._taken)[:-1]):
             self._what_if.put_back(victim)
-            if index and self._fits():
+            if self._fits():
                 del self._taken[victim]
             else:
                 breaks |= self._rules.breaks_guarantee(victim, self._contested)
