@@ -232,4 +232,5 @@ def test_each_plugin_scores_as_kube_scheduler_does(cluster, extender, seed, args
         else:  # kube-scheduler rounds down at each step
             assert ours[feasible] == pytest.approx(expected / weight, abs=3 if args else 2), (ref, name)
             telling |= {name} if np.ptp(expected) else set()
-    assert telling == scorers.keys()
+    if seed == 0:  # which every run has; another seed's cluster may give a scorer nothing to tell apart
+        assert telling == scorers.keys()
