@@ -8,23 +8,12 @@ from itertools import count
 
 from berth.config import parse_configuration
 from berth.core.scheduler import Scheduler
+from berth.manifests.manifest import merge
 from common.framework.decisions import Bind, Evict, MarkUnschedulable, Patch, RecordEvent, WriteStatus
 from common.objects.pod import POD
 from tests.builders import configuration
 
 START = 1_800_000_000.0
-
-
-def merge(target, patch):
-    if not isinstance(patch, dict):
-        return copy.deepcopy(patch)
-    merged = dict(target) if isinstance(target, dict) else {}
-    for key, value in patch.items():
-        if value is None:
-            merged.pop(key, None)
-        else:
-            merged[key] = merge(merged.get(key), value)
-    return merged
 
 
 def key_of(manifest):

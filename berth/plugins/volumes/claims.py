@@ -22,6 +22,10 @@ def claim_keys(pod: Pod) -> dict[str, bool]:
     return keys
 
 
+def had_volumes(event: ClusterEvent[Pod]) -> bool:
+    return bool(event.object.shape.volumes)
+
+
 def claim_changes() -> Registration[Claim]:
     return Registration(CLAIM, ADD_OR_UPDATE, lambda pod, event: event.object.key in claim_keys(pod))
 

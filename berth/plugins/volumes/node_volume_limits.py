@@ -5,19 +5,15 @@ from typing import Any
 
 from berth.plugins.indexes.arrays import refuse, refuse_all
 from berth.plugins.volumes.attachments import Attachments
-from berth.plugins.volumes.claims import Storage, claim_changes, is_bound_to
+from berth.plugins.volumes.claims import Storage, claim_changes, had_volumes, is_bound_to
 from berth.plugins.volumes.records import ATTACHMENT, CSI_NODE, VOLUME
 from common.framework.args import Args
-from common.framework.events import Action, ClusterEvent, Registration
+from common.framework.events import Action, Registration
 from common.framework.handle import Handle
 from common.framework.plugin import FilterPlugin
 from common.framework.status import CycleState, Refusal
 from common.objects.node import NODE
 from common.objects.pod import POD, Pod
-
-
-def _had_volumes(event: ClusterEvent[Pod]) -> bool:
-    return bool(event.object.shape.volumes)
 
 
 class NodeVolumeLimits(FilterPlugin):
@@ -32,7 +28,7 @@ class NodeVolumeLimits(FilterPlugin):
     def events_to_register(self) -> Sequence[Registration[Any]]:
         fits = self._fits
         return [
-            Registration(POD, Action.DELETE, lambda pod, e: fits(pod, e.object.node_name), _had_volumes),
+            Registration(POD, Action.DELETE, lambda pod, e: fits(pod, e.object.node_name), had_volumes),
             Registration(ATTACHMENT, Action.DELETE, lambda pod, e: fits(pod, e.object.spec.node_name)),
             Registration(CSI_NODE, Action.ALL, lambda pod, e: fits(pod, e.object.name)),
             Registration(NODE, Action.ADD, lambda pod, e: fits(pod, e.object.name)),

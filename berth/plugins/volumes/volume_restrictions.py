@@ -5,7 +5,7 @@ from typing import Any
 
 from berth.plugins.indexes.arrays import refuse, refuse_all
 from berth.plugins.indexes.tallies import Domains, Tallies
-from berth.plugins.volumes.claims import Storage, claim_changes, claim_keys
+from berth.plugins.volumes.claims import Storage, claim_changes, claim_keys, had_volumes
 from common.framework.args import Args
 from common.framework.events import Action, ClusterEvent, Registration
 from common.framework.handle import Handle
@@ -60,9 +60,7 @@ class VolumeRestrictions(FilterPlugin):
 
     def events_to_register(self) -> Sequence[Registration[Any]]:
         return [
-            Registration(
-                POD, Action.DELETE, self._frees, when=lambda event: bool(event.object.shape.volumes)
-            ),
+            Registration(POD, Action.DELETE, self._frees, when=had_volumes),
             Registration(NODE, Action.ADD, lambda pod, _: not self._in_use.of(self._sole_claims(pod))),
             claim_changes(),
         ]
