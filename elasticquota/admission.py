@@ -16,7 +16,15 @@ from elasticquota.cache import QuotaCache
 from elasticquota.charges import ExtraByNodes, plus
 from elasticquota.preemption.earlier_members import EarlierMembers, TrialSums
 from elasticquota.topics import OTHER_NODES, namespace_topic, pool_topic, usage_topic
-from elasticquota.tree.arithmetic import Limit, Shortage, beyond_min, is_entitled, preemptible, shortages
+from elasticquota.tree.arithmetic import (
+    Limit,
+    Shortage,
+    beyond_min,
+    entitlement,
+    is_entitled,
+    preemptible,
+    shortages,
+)
 from elasticquota.tree.quotas import Quota
 
 
@@ -80,14 +88,14 @@ class Admission:
         return self.cache.tree.pool.get(resource) if self._pooled else None
 
     def reclaimed_resources(self, pod: Pod, extra: Resources | None) -> Collection[str]:
-        """The pooled resources that an entitled pod may have, even overdrawn, as its victims have gone."""
+        """What an entitled nominee may have even of an overdrawn pool, now that its victims have gone."""
         if self.handle.awaited(pod) != frozenset():
             return ()
         extras = [extra] if extra is not None else [one for _, one in self.extra_by_nodes(pod)] or [{}]
         if not any(is_entitled(self.cache.tree, pod.namespace, self.group_charge(pod, e)) for e in extras):
             return ()
-        # After a restart the nomination is the only record that victims were evicted.
-        return self.cache.reclaimed_resources.get(pod.uid, plus(pod.request.exact, extra))
+        # After a restart it is not known which flavors the nominee was charged.
+        return self.cache.nominated_resources.get(pod.uid, plus(pod.request.exact, extra))
 
     def group_charge(self, pod: Pod, extra: Resources | None) -> Resources:
         """What entitlement is judged on: the pod's charge, with that of the rest of its gang."""
@@ -114,9 +122,11 @@ class Admission:
         found = self.shortages(pod, extra)
         if not (found and self.cache.in_trials):
             return found
-        if not is_entitled(self.cache.tree, pod.namespace, self.group_charge(pod, extra)):
+        tree, earlier, charge = self.cache.tree, self.earlier_members(pod), self.group_charge(pod, extra)
+        levels = tree.by_namespace[pod.namespace].path
+        if not any(entitlement(tree, level, earlier.with_victims_back(charge, level)) for level in levels):
             return found
-        left = self.earlier_members(pod).left_over(later=False)
+        left = earlier.left_over(later=False)
         return [s for s in found if s.limit is not Limit.POOL or s.requested > left.get(s.resource, 0)]
 
     def _refusal(self, pod: Pod, found: list[Shortage], extra: Resources | None) -> tuple[str, Need]:

@@ -49,8 +49,8 @@ class QuotaCache:
         self._capacity: Resources = {}
         self.version = 0  # goes up with every change to a sum or a limit
         self.without_quota: set[str] = set()  # the namespaces that have pods on nodes and no quota
-        # For each nominated pod, the pooled resources that its victims were evicted to free.
-        self.reclaimed_resources: dict[str, frozenset[str]] = {}
+        # For each pod that was nominated with a plan, the resources that it is charged on that node.
+        self.nominated_resources: dict[str, frozenset[str]] = {}
         # Of the pods that have looked for victims in vain. Each lasts while some wait list has it as a topic.
         self.refused_priorities: WeakValueDictionary[int, RefusedPriority] = WeakValueDictionary()
         self.sharing_wait_lists: set[str] = set()  # the namespaces whose pods may wait among other quotas'
@@ -234,7 +234,7 @@ class QuotaCache:
         if not (holding := new or old) or same_charge(old, new):
             return
         if not (new and new.nominated):
-            self.reclaimed_resources.pop(holding.pod.uid, None)
+            self.nominated_resources.pop(holding.pod.uid, None)
         if new is None and holding.state is State.BOUND:  # it ended by itself
             self.loop_guard.forget(holding.pod.namespace)
         if self._tree and (quota := self._tree.by_namespace.get(holding.pod.namespace)):

@@ -33,14 +33,18 @@ class EarlierMembers:
     def __init__(self, tree: Tree, changes: TrialSums) -> None:
         self._tree = tree
         self._removed: dict[Quota, dict[str, int]] = {}  # from each quota's subtree
-        self._freed: dict[str, int] = {}  # by evictions, less what the members took
-        self._awaited: dict[str, int] = {}  # held by pods that were departing anyway
+        # What undoing the changes would add to each quota: all of them, and all but the departing pods.
+        undone: dict[Quota, dict[str, int]] = {}
+        staying: dict[Quota, dict[str, int]] = {}
         for (namespace, departing, sign), charge in changes.charges.items():
             if quota := tree.by_namespace.get(namespace):
-                in_pool = _drawn_from_pool(quota, charge) if sign > 0 else charge
-                add(self._awaited if departing else self._freed, in_pool, -sign)
+                for sums in (undone,) if departing else (undone, staying):
+                    add(sums.setdefault(quota, {}), charge, -sign)
                 for level in quota.path if sign < 0 else ():
                     add(self._removed.setdefault(level, {}), charge)
+        self._freed = _rise_in_pool(staying)  # by evictions, less what the members took
+        self._awaited = _rise_in_pool(undone)  # held by pods that were departing anyway
+        add(self._awaited, self._freed, -1)
 
     @property
     def have_victims(self) -> bool:
@@ -64,10 +68,11 @@ class EarlierMembers:
         return left
 
 
-def _drawn_from_pool(quota: Quota, charge: Resources) -> Resources:
-    """The part of a charge on the ledger that does not lie within a min that is not for lending."""
-    drawn = dict(charge)
-    for level in quota.path:
-        if level.unlent:
-            drawn = {r: -level.passes_up(r, level.occupied.get(r, 0), -amount) for r, amount in drawn.items()}
-    return drawn
+def _rise_in_pool(by_quota: dict[Quota, dict[str, int]]) -> dict[str, int]:
+    """How much more of the pool these amounts would occupy. A min that is not for lending absorbs some."""
+    total: dict[str, int] = {}
+    for depth in range(max((len(quota.path) for quota in by_quota), default=0), 0, -1):
+        for level in [quota for quota in by_quota if len(quota.path) == depth]:
+            rise = {r: level.passes_up(r, level.occupied.get(r, 0), n) for r, n in by_quota[level].items()}
+            add(by_quota.setdefault(level.path[1], {}) if depth > 1 else total, rise)
+    return total

@@ -67,8 +67,6 @@ class QuotaRules(VictimRules):
         self._cached: tuple[int, list[Shortage]] = (-1, [])
         self._at_first = self._shortages()
         self._waits = any(map(self._must_wait, self._at_first))
-        pool_short = (s.resource for s in admission.shortages(pod, extra) if s.limit is Limit.POOL)
-        self._reclaims = frozenset((*pool_short, *admission.reclaimed_resources(pod, extra)))
         root = self._tree.root
         request = plus(pod.request.exact, extra)
         self._occupied_at_first = {
@@ -204,7 +202,7 @@ class QuotaRules(VictimRules):
         )
 
     def commit(self, plan: Plan) -> None:
-        self._cache.reclaimed_resources[self._pod.uid] = self._reclaims
+        self._cache.nominated_resources[self._pod.uid] = frozenset(plus(self._pod.request.exact, self._extra))
         self._recent_evictions().extend([self._admission.handle.now()] * plan.evictions)
         for victim in plan.victims:
             self._cache.loop_guard.record(self._pod, victim.holding.pod)

@@ -308,7 +308,7 @@ class History:
             self._freed = set()
             for pod in group.members.values():
                 if scheduler.handle.awaited(pod) == frozenset():
-                    self._freed.update(cache.reclaimed_resources.get(pod.uid, FULL_NAME.values()))
+                    self._freed.update(cache.nominated_resources.get(pod.uid, FULL_NAME.values()))
             return evaluate(group, *args, **options)
 
         scheduler._evaluate = watched

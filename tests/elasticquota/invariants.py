@@ -40,9 +40,11 @@ def _permitted(model, job, victims, pods, freed):
         views = product(_views(job), others)
         return any(model.may_take(members, victim, contested, rest, taken) for members, rest in views)
 
+    is_entitled = any(model.entitled(members, pods) for members in _views(job))
     for taken in model.sets_of_victims(victims, may_take, pods):
         moved = without(victims, taken)
-        if not without(taken, victims) and (not moved or model.may_move(job, moved, victims, pods)):
+        may_move = is_entitled and model.may_move(job, moved, victims, pods)
+        if not without(taken, victims) and (not moved or may_move):
             return True
     return False
 
@@ -58,7 +60,7 @@ def _views(job):
 
 def _units(victims, pods):
     """The victims that could be spared together: one pod, or a gang that goes whole."""
-    surviving = {pod.gang for pod in without(pods, victims) if not pod.terminating}
+    surviving = {pod.gang for pod in without(pods, victims) if not (pod.terminating or pod.nominated)}
     for victim in victims:
         whole = victim.gang and victim.gang not in surviving
         yield [pod for pod in victims if pod.gang == victim.gang] if whole else [victim]
@@ -77,7 +79,10 @@ def check_nobody_waits_in_vain(model, pod, pods, holders):
         assert not model.fits(job, pods), f"a pod waits that fits: {job}"
         if not model.entitled(job, pods) or model.meets_overdraft(job, pods):
             continue
-        borrowers = [other for other in pods if model.may_reclaim(job, other, pods, [])]
+        # A borrower that is not in the way itself is no reason to evict the other members of its gang.
+        short = model.short_under_limits(job, pods) | model.short_in_pool(job, pods)
+        in_the_way = (other for other in pods if other.node == node or short & other.request.keys())
+        borrowers = [other for other in in_the_way if model.may_reclaim(job, other, pods, [])]
         with_gangs = [one for other in borrowers for one in model.goes_with(other, pods)]
         if not borrowers or model.short_on_nodes(job, without(pods, with_gangs)):
             continue

@@ -226,8 +226,11 @@ class Model:
         return [pod for pod in pods if not pod.terminating and (victim.nominated or not pod.nominated)]
 
     def goes_with(self, victim, pods):
-        """The victim alone, if its gang can spare it, and otherwise the whole gang."""
-        gang = [pod for pod in pods if victim.gang and pod.gang == victim.gang and not pod.terminating]
+        """The victim alone, if its gang can spare it, and otherwise the whole gang.
+
+        A member that is only nominated cannot stand in for one that runs.
+        """
+        gang = [pod for pod in self._staying(victim, pods) if victim.gang and pod.gang == victim.gang]
         return gang if gang and len(gang) <= victim.gang[1] else [victim]
 
     def sets_of_victims(self, candidates, may_take, pods):
@@ -244,11 +247,12 @@ class Model:
 
     def may_move(self, job, moved, victims, pods):
         """Consolidation: whether pods like the moved ones have room beside the job, once the victims go."""
-        if not (self.args["consolidate"] and self.entitled(job, pods)):
+        if not self.args["consolidate"]:
             return False
         if any(pod.gang or not pod.preemptible or pod.namespace not in self.quotas for pod in moved):
             return False
-        return self.can_place(moved, [*job, *without(after_departures(pods), victims)])
+        bound = (pod._replace(nominated=False) for pod in job)
+        return self.can_place(moved, [*bound, *without(after_departures(pods), victims)])
 
     def can_place(self, waiting, pods):
         if not waiting:
