@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from berth.core.pausing import WORK_OF_A_CHANGE, Pausable
 from berth.core.queue.group import QueuedGroup
 from berth.core.queue.scheduling_queue import SchedulingQueue
 from berth.core.reporter import AttemptReporter
@@ -59,11 +60,12 @@ class BindingCycles:
         self._queue, self._reporter = queue, reporter
         self._cycles: dict[str, _BindingCycle] = {}  # by each member's UID
 
-    def begin(self, group: QueuedGroup, members: Sequence[MemberResult]) -> None:
+    def begin(self, group: QueuedGroup, members: Sequence[MemberResult]) -> Pausable[None]:
         cycle = _BindingCycle(group, {member.pod.uid: member for member in members})
         for uid, member in cycle.members.items():
             self._ledger.assume(member.pod, member.node)
             self._cycles[uid] = cycle
+            yield 2 * WORK_OF_A_CHANGE  # listeners hear of it too
         cycle.steps = self._steps(cycle)
         self._advance(cycle)
 

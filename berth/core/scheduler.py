@@ -14,12 +14,13 @@ nobody is evicted for a group that then does not fit, and `berth explain` can ru
 `groups/search.py` has steps 3 and 4 for a gang.
 
 The core does no I/O and has one thread. Objects come in through `put` and `delete`, between steps, and
-decisions go out through `take_decisions`. Timers, events, resyncs and searches for victims each stop
-after a fixed count of work and resume in a later step. Counting work, not time, keeps simulations
-repeatable.
+decisions go out through `take_decisions`. Timers, events, resyncs, searches for victims and the attempts
+of large gangs each stop after a fixed count of work and resume in a later step. Counting work, not time,
+keeps simulations repeatable.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from functools import partial
 from itertools import islice
 from time import perf_counter
 from typing import Any
@@ -33,6 +34,7 @@ from berth.core.groups.placement import Suggestion
 from berth.core.groups.search import GroupSearches
 from berth.core.handle import PluginHandle
 from berth.core.inspector import Inspector
+from berth.core.pausing import Pausable, advance, finish, for_each, undo
 from berth.core.placement import find_node, run_post_filters
 from berth.core.preemption.budgets import Budgets
 from berth.core.preemption.engine import PreemptionEngine
@@ -94,26 +96,41 @@ class Scheduler:
         self.metrics = state.metrics.registry
         self.attempts = 0
         self._resync: Iterator[None] | None = None  # the one under way
+        self._cycle: Pausable[None] | None = None  # the attempt that has paused
 
     # The cycle.
 
-    def step(self) -> bool:
-        """Do a slice of the timers and events that are due, and at most one cycle. False if idle."""
-        if self._handlers.restore_nominations():
-            return True  # until all are restored, their room would look free
-        worked = self._catch_up()
-        group = self._queue.pop()  # 1. pop
-        if group is None:
-            return worked
-        if group.key and not self._queue.still_belongs(group.first):
-            self._regroup(group)
-            return True
+    def step(self, busy: Container[str] = ()) -> bool:
+        """Do a slice of the timers and events that are due, and of at most one cycle. False if idle.
+
+        The `busy` tenants get no attempt, and others only if they take no room that those need.
+        """
+        if self._cycle is None:
+            if self._handlers.restore_nominations():
+                return True  # until all are restored, their room would look free
+            worked = self._catch_up()
+            if (group := self._queue.pop(busy)) is None:  # 1. pop
+                return worked or self._queue.is_choosing
+            if group.key and not self._queue.still_belongs(group.first):
+                self._regroup(group)
+                return True
+            self._cycle = self._attempt(group)
+        if advance(self._cycle):
+            self._cycle = None
+        return True
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether an attempt is under way. The ledger may then show its trial, so nobody should read it."""
+        return self._cycle is not None
+
+    def _attempt(self, group: QueuedGroup) -> Pausable[None]:
         self.attempts += 1
         began = perf_counter()
         try:
-            results = self._evaluate(group, CycleState(), in_slices=True)
+            results = yield from self._evaluate(group, CycleState(), in_slices=True)
             self._state.metrics.algorithm_duration.observe(perf_counter() - began)
-            self._commit(group, results)  # 5. commit
+            yield from self._commit(group, results)  # 5. commit
         except FilterUnfinishedError:
             self._queue.add_searching(group)
         except Exception as error:
@@ -121,9 +138,10 @@ class Scheduler:
             self._reporter.failed(group, f"a plugin failed: {error!r}")
         self._events.publish()  # 6. deliver. The waiting pods hear them at the start of the next step.
         self._queue.done(group)
-        return True
 
-    def _evaluate(self, group: QueuedGroup, state: CycleState, *, in_slices: bool) -> list[MemberResult]:
+    def _evaluate(
+        self, group: QueuedGroup, state: CycleState, *, in_slices: bool
+    ) -> Pausable[list[MemberResult]]:
         """Steps 2 to 4. Every result has a node or a plan, or else there is one, with the diagnosis."""
         ledger = self._ledger
         ledger.rebuild_indexes()
@@ -131,10 +149,11 @@ class Scheduler:
             # A nomination keeps the room from other pods, and not from the nominee itself.
             own = list(filter(None, map(ledger.holdings.get, islice(group.members, MOST_CANDIDATES))))
             if own:
-                trial.remove_all(own)
+                yield from for_each(trial.remove, own)
             if group.key:  # 3. place and 4. preempt, member by member
                 draft = {holding.pod.uid: Suggestion(holding.node.name) for holding in own}
-                results = self._group_searches.run(group, group.key, draft, in_slices=in_slices)
+                results = yield from self._group_searches.run(group, group.key, draft, in_slices=in_slices)
+                yield from undo(trial)
             else:
                 pod = group.first
                 nominated = own[0].node if own else None
@@ -157,14 +176,14 @@ class Scheduler:
             self._preemption.scope = SearchScope(self._preemption.cursors if in_slices else None)
             run_post_filters(profile, pod, state, result)
 
-    def _commit(self, group: QueuedGroup, results: list[MemberResult]) -> None:
+    def _commit(self, group: QueuedGroup, results: list[MemberResult]) -> Pausable[None]:
         """Step 5: begin to bind the group, evict for it and nominate it, or have it wait."""
         last = results[-1].result
         if group.flushed and last.has_node_or_plan:
             self._state.metrics.rescued.inc()
         if last.has_node_or_plan and not any(member.result.plan for member in results):
             self._nominations.release_others(group, results)
-            self._bindings.begin(group, results)
+            yield from self._bindings.begin(group, results)
             return
         if any(member.result.preemption for member in results):
             self._state.metrics.preemption_attempts.inc()
@@ -175,7 +194,7 @@ class Scheduler:
         preemptor = next(member for member in results if member.result.plan)
         if delay := self._nominations.eviction_delay(group, results):
             preemptor.result.preemption, preemptor.result.retry_at = delay.message, delay.retry_at
-        elif not self._nominations.nominate(group, results).awaits:
+        elif not (yield from self._nominations.nominate(group, results)).awaits:
             self._queue.activate(group)  # no running pod had to go, so the room is there now
             return
         self._wait(group, preemptor)
@@ -183,8 +202,7 @@ class Scheduler:
     def _wait(self, group: QueuedGroup, cause: MemberResult) -> None:
         for plugin in () if cause.result.search_unfinished else group.profile.refusal_listeners:
             rejected = any(rejection.plugin is plugin for rejection in cause.result.rejections)
-            for pod in group.candidates:
-                plugin.pod_refused(pod, by_this_plugin=rejected)
+            plugin.pods_refused(group.candidates, by_this_plugin=rejected)
         self._reporter.unschedulable(group, cause)
 
     def _regroup(self, group: QueuedGroup) -> None:
@@ -226,6 +244,7 @@ class Scheduler:
         return True
 
     def _evaluate_alone(self, pod: Pod, state: CycleState) -> ScheduleResult:
+        self._finish_attempt()
         while self._handlers.restore_nominations():
             pass
         profile, group = self._profiles[pod.scheduler_name], self._queue.groups.get(pod.uid)
@@ -234,7 +253,7 @@ class Scheduler:
             group = QueuedGroup({pod.uid: pod}, profile, key, arrival=0)
         while True:
             try:
-                return result_for(pod, self._evaluate(group, state, in_slices=False))
+                return result_for(pod, finish(self._evaluate(group, state, in_slices=False)))
             except FilterUnfinishedError:
                 if not self._run_timers():  # a filter gets further only by its timers
                     raise
@@ -242,14 +261,17 @@ class Scheduler:
     # What comes in.
 
     def put(self, kind: Kind[R], record: R) -> None:
-        """An object was added or changed."""
+        """An object was added or changed. A paused attempt is finished first, however long that takes."""
+        self._finish_attempt()
         self._handlers.put(kind, record)
 
     def delete(self, kind: Kind[R], record: R) -> None:
+        self._finish_attempt()
         self._handlers.delete(kind, record)
 
     def set_available(self, kind: Kind[Any], problem: str | None) -> None:
         """Say why an optional kind cannot be read, or with None that it has now been listed."""
+        self._finish_attempt()
         self._handlers.set_available(kind, problem)
 
     def resync(self) -> None:
@@ -258,12 +280,22 @@ class Scheduler:
 
     def bind_failed(self, pod: Pod, message: str) -> None:
         """Call this only once it is certain that the Binding did not land."""
-        self._bindings.fail(pod.uid, message)
-        self._events.publish()
+        self._between_attempts(partial(self._bindings.fail, pod.uid, message))
 
     def eviction_failed(self, victim: Pod) -> None:
-        self._nominations.eviction_failed(victim.uid)
-        self._events.publish()
+        self._between_attempts(partial(self._nominations.eviction_failed, victim.uid))
+
+    def _between_attempts(self, change: Callable[[], None]) -> None:
+        if self._cycle is None:
+            change()
+            self._events.publish()
+        else:
+            self._state.timers.call_at(0, change)
+
+    def _finish_attempt(self) -> None:
+        if self._cycle is not None:
+            finish(self._cycle)
+            self._cycle = None
 
     def run_due_timers(self) -> None:
         """Apply what time has already decided, such as that a victim is overdue. No pod is tried."""
@@ -273,6 +305,9 @@ class Scheduler:
     # What goes out.
 
     def take_decisions(self) -> list[Decision]:
+        """An attempt's decisions come together, so a leader that stops in a pause has made none of them."""
+        if self._cycle is not None:
+            return []
         decisions, self._state.decisions = self._state.decisions, []
         return decisions
 

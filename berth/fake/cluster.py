@@ -204,7 +204,7 @@ class FakeCluster:
 
     def step(self) -> bool:
         """Run a timer that is due, or else step the scheduler. False if there was nothing to do."""
-        if self._timers and self._timers[0][0] <= self.now:
+        if self._timers and self._timers[0][0] <= self.now and not self.scheduler.is_paused:
             heappop(self._timers)[2]()
             return True
         stepped, decisions = self.scheduler.step(), self.scheduler.take_decisions()

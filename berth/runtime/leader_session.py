@@ -1,14 +1,16 @@
 """What runs while this process is the leader: the informers, the loop that steps the core, and the writer.
 
-Everything runs on one thread, so events apply only between attempts. The core is stepped only
-while every informer holds a consistent view, and while the queue of unsent Bindings is short. An
-optional kind that is unavailable stops nothing: the core is told, and the pods that need it wait.
+Everything runs on one thread, so events apply only between attempts. The core is stepped only while
+every informer holds a consistent view. While the queue of unsent Bindings is full, attempts stop: at first
+all, and then those of the tenants that have Bindings in it.
+An optional kind that is unavailable stops nothing: the core is told, and the pods that need it wait.
 """
 
 import asyncio
 import gc
 import logging
 import time
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 _SLICE_SECONDS = 0.005  # of attempts, between two turns of the event loop
 _CATCH_UP_SECONDS = 0.25  # a watch that resumes does not say when it has replayed what was missed
 _GARBAGE_CHECK_SECONDS = 60.0
+_CONGESTED_SECONDS = 0.25  # for which a full queue of Bindings stops the attempts of all tenants
 _LONGEST_SLEEP = 5.0  # the core uses the wall clock, which can jump
 
 
@@ -57,6 +60,10 @@ class LeaderSession:
         self._tasks = asyncio.TaskGroup()
         self._wake = asyncio.Event()
         self._synced = self._ever_synced = self._catching_up = False
+        self._congested_since: float | None = None
+        self._held_back: deque[tuple[Kind[Any], Any, bool]] = deque()  # changes, while an attempt is paused
+        self.not_paused = asyncio.Event()
+        self.not_paused.set()
         context = WriterContext(scheduler, clients.writer, self._informers, self._tasks, self._wake.set)
         self._writer = Writer(context, clients.events, clients.qps, metrics.dropped_events)
 
@@ -80,6 +87,8 @@ class LeaderSession:
                 raise _SessionEnded
         except* _SessionEnded:
             pass
+        finally:
+            self.not_paused.set()
         return settled
 
     def not_ready(self) -> str:
@@ -97,12 +106,14 @@ class LeaderSession:
                 self._catching_up = False
                 await asyncio.sleep(_CATCH_UP_SECONDS)
             self._wake.clear()
-            self._writer.more_to_come = self._synced and self._step_for_a_while()
+            self._writer.more_to_come = self._step_for_a_while()
             if self._writer.more_to_come:
                 await asyncio.sleep(0)
                 continue
             deadline = self._scheduler.next_deadline()
-            if deadline is None or not self._synced or self._writer.congested:
+            if self._writer.congested:
+                deadline = time.time() + _CONGESTED_SECONDS
+            if deadline is None or not self._synced:
                 await self._wake.wait()
                 continue
             timer = loop.call_later(min(max(deadline - time.time(), 0.001), _LONGEST_SLEEP), self._wake.set)
@@ -114,10 +125,29 @@ class LeaderSession:
         scheduler, writer = self._scheduler, self._writer
         end = time.perf_counter() + _SLICE_SECONDS
         while True:
-            busy = not writer.congested and scheduler.step()
+            was_paused, more = scheduler.is_paused, self._step()
             writer.submit(scheduler.take_decisions())
-            if not busy or time.perf_counter() > end:
-                return busy
+            if scheduler.is_paused:
+                self.not_paused.clear()
+            elif was_paused:
+                self.not_paused.set()
+                return True  # so that a scrape gets its turn before the next attempt pauses
+            if not more or time.perf_counter() > end:
+                return more
+
+    def _step(self) -> bool:
+        if self._scheduler.is_paused:
+            return self._scheduler.step()
+        if self._held_back:
+            self._take_in(*self._held_back.popleft())
+            return True
+        if not self._writer.congested:
+            self._congested_since = None
+            return self._synced and self._scheduler.step()
+        # A large gang can fill the queue for many seconds, and other tenants must not wait for that.
+        self._congested_since = self._congested_since or time.monotonic()
+        overdue = time.monotonic() - self._congested_since >= _CONGESTED_SECONDS
+        return self._synced and overdue and self._scheduler.step(self._writer.busy_tenants())
 
     async def _resync(self) -> None:
         while True:
@@ -141,6 +171,12 @@ class LeaderSession:
         self._changed(kind, record, gone=True)
 
     def _changed(self, kind: Kind[Any], record: Any, *, gone: bool) -> None:
+        if self._held_back or self._scheduler.is_paused:
+            self._held_back.append((kind, record, gone))
+        else:
+            self._take_in(kind, record, gone)
+
+    def _take_in(self, kind: Kind[Any], record: Any, gone: bool) -> None:
         if kind is POD:
             self._writer.pod_changed(record, gone=gone)
         try:

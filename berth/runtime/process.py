@@ -152,6 +152,8 @@ class _Process:
         return "" if self._lease and self._lease.reachable else "cannot reach the lease"
 
     async def _exposition(self) -> bytes:
+        if self._session:
+            await self._session.not_paused.wait()
         return await self._metrics.exposition(
             self._scheduler.metrics, self._session.backlog() if self._session else {}
         )

@@ -385,8 +385,8 @@ class Trial:
         ledger = self._ledger
         if self not in ledger._trials:
             return
-        for holding, added in reversed(self.changes.items()):
-            ledger._replace(*((holding, None) if added else (None, holding)))
+        while self.changes:
+            self.undo_last()
         for info in self._reordered:
             info.holdings = {h.pod.uid: h for h in sorted(info.holdings.values(), key=by_sequence)}
         ledger._trials.remove(self)
@@ -412,6 +412,10 @@ class Trial:
         """Undo one `remove` before the trial ends."""
         del self.changes[holding]
         self._ledger._replace(None, holding)
+
+    def undo_last(self) -> None:
+        holding, added = self.changes.popitem()
+        self._ledger._replace(*((holding, None) if added else (None, holding)))
 
     # Their names in the first release, which plugins may use.
     lift, lift_all, put_back = remove, remove_all, restore

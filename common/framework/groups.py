@@ -42,6 +42,7 @@ class GroupDemand:
 
     started = 0  # the members that count toward its minimum already
     need: Need | None = None  # met when the demand itself changes
+    need_of_nodes: Need | None = None  # met when a node changes that could take a member if it were empty
     equivalence_key: Hashable = None  # equal for demands that the same nodes would meet
 
     def __init__(self, name: str, count: int) -> None:

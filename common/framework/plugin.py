@@ -5,7 +5,7 @@ A profile may enable a plugin at some of its points only, so no point may rely o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -124,7 +124,7 @@ class RefusalListenerPlugin(Plugin, ABC):
     """Not an extension point: wherever such a plugin is enabled, it hears of each pod that has to wait."""
 
     @abstractmethod
-    def pod_refused(self, pod: Pod, *, by_this_plugin: bool) -> None:
+    def pods_refused(self, pods: Iterable[Pod], *, by_this_plugin: bool) -> None:
         """The attempt is over, so unlike PostFilter this may emit writes. A nominee is on the ledger."""
 
 

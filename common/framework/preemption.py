@@ -72,8 +72,8 @@ class VictimRules(ABC):
         """
         return self.may_take(member, contested)
 
-    def breaks_guarantee(self, victim: Holding, contested: frozenset[str]) -> bool:
-        """Whether taking it would leave its owner with less than was promised. Such victims come last."""
+    def breaks_guarantee(self, victims: Collection[Holding], contested: frozenset[str]) -> bool:
+        """Whether taking these together would leave an owner with less than was promised. They come last."""
         return False
 
     def shortfall(self, contested: frozenset[str]) -> Resources:

@@ -8,7 +8,7 @@ from math import inf
 from common.accounting.holding import Holding
 from common.framework.preemption import IfReplaceable
 from common.objects.pod import Pod
-from common.objects.resources import Resources
+from common.objects.resources import Resources, add
 from elasticquota.admission import Admission
 from elasticquota.tree.arithmetic import (
     below_common_ancestor,
@@ -123,10 +123,14 @@ class PreemptionPolicy:
             return None
         return IfReplaceable("the preemptor is within its min, and a pod like this one fits on another node")
 
-    def leaves_below_min(self, victim: Holding, contested: frozenset[str]) -> bool:
-        theirs, charge = self._tree.by_namespace.get(victim.pod.namespace), victim.charge
-        return theirs is not None and any(
-            level.min.get(resource) and surplus(level, resource, nominees=victim.nominated) < charge[resource]
+    def leaves_below_min(self, victims: Iterable[Holding], contested: frozenset[str]) -> bool:
+        charges: dict[tuple[Quota, bool], dict[str, int]] = {}
+        for victim in victims:
+            if theirs := self._tree.by_namespace.get(victim.pod.namespace):
+                add(charges.setdefault((theirs, victim.nominated), {}), victim.charge)
+        return any(
+            level.min.get(resource) and surplus(level, resource, nominees=nominated) < charge[resource]
+            for (theirs, nominated), charge in charges.items()
             for level in self._their_levels(theirs)
             for resource in (*contested, *self._loans_at_first(theirs))
             if resource in charge

@@ -1,7 +1,7 @@
 """The quotas' answers to the preemption engine: what a pod lacks, whom it may evict, and how fast."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -141,8 +141,8 @@ class QuotaRules(VictimRules):
     def may_take_along(self, member: Holding, victim: Holding, contested: frozenset[str]) -> str | None:
         return self._policy.grounds(victim, contested, member) or self._policy.grounds(member, contested)
 
-    def breaks_guarantee(self, victim: Holding, contested: frozenset[str]) -> bool:
-        return self._policy.leaves_below_min(victim, contested)
+    def breaks_guarantee(self, victims: Collection[Holding], contested: frozenset[str]) -> bool:
+        return self._policy.leaves_below_min(victims, contested)
 
     def shortfall(self, contested: frozenset[str]) -> Resources:
         total: dict[str, int] = {}

@@ -9,7 +9,7 @@ from common.framework.decisions import Bind, Evict, MarkUnschedulable
 from common.objects.pod import POD
 from crds.podgroup import TOPOLOGY_PREFERRED, TOPOLOGY_REQUIRED
 from tests import builders
-from tests.benchmarks.fleet import fleet, job, report
+from tests.benchmarks.fleet import fleet, report
 from tests.benchmarks.test_load_core import TimedCore, of_type
 
 NODES, TEAMS, RACK = 5000, 4, "example.com/rack"
@@ -29,6 +29,7 @@ def cluster(*more, rack_size=125, zones=True):
         yield from more
 
     core = TimedCore(manifests(), PROFILE)
+    core.pass_time(0.1, ticks=50)  # for the work that timers spread out after the lists
     gc.collect()
     gc.freeze()  # as `berth run` does once its lists are in
     core.longest = 0.0
@@ -86,17 +87,23 @@ def test_refusal(benchmark, case):
     benchmark.pedantic(attempt, rounds=200, warmup_rounds=5)
 
 
-@pytest.mark.benchmark(group="unrelated events", timer=time.process_time)
-@pytest.mark.parametrize(("gangs", "kinds"), [(0, 0), (1000, 1), (1000, 20)])
-def test_unrelated_events(benchmark, gangs, kinds):
-    """A pod comes, is bound and goes, and a node reports, while gangs wait for a larger rack."""
-    large = [{"guaranteed": False, "gpu": 4, "cpu": 40, "memory": f"{kind + 1}Gi"} for kind in range(kinds)]
+@pytest.mark.benchmark(timer=time.process_time)
+@pytest.mark.parametrize(("gangs", "kinds"), [(0, 0), (1000, 1), (1000, 20), (1000, 1000)])
+@pytest.mark.parametrize("node", ["full", "with room"])
+def test_events_while_gangs_wait(benchmark, node, gangs, kinds):
+    """A pod comes, is bound and goes, and a node reports, while gangs wait for a larger rack.
+
+    On a node whose GPUs are taken that is unrelated to them. One with room for a member may now take two.
+    """
+    large = [{"guaranteed": False, "gpu": 8, "cpu": 40, "memory": f"{kind + 1}Mi"} for kind in range(kinds)]
     waiting = (
         one
         for index in range(gangs)
         for one in gang(f"t1/g{index}", 9, TOPOLOGY_REQUIRED, **large[index % kinds])
     )
-    core = cluster(*waiting, rack_size=8)
+    taken = [builders.pod("t0/gpus", on="n0", gpu=8)] * (node == "full")
+    core, benchmark.group = cluster(*taken, *waiting, rack_size=8), f"events on a node: {node}"
+    on_that_node = {"nodeSelector": {"kubernetes.io/hostname": "n0"}}
 
     def events(pod, topology):
         core.place(*pod)
@@ -106,7 +113,8 @@ def test_unrelated_events(benchmark, gangs, kinds):
 
     def records():
         serial = next(core.serial)
-        return (core.decode(job(serial, TEAMS)), core.decode(report(serial, 9))), {}
+        pod = builders.pod(f"t2/p{serial}", guaranteed=True, cpu=1, memory="1Gi", spec=on_that_node)
+        return (core.decode(pod), core.decode(report(serial + 1, 9))), {}
 
     benchmark.pedantic(events, setup=records, rounds=200, warmup_rounds=20)
 

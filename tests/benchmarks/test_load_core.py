@@ -22,6 +22,11 @@ class TimedCore(Core):
             if not busy:
                 return self.scheduler.take_decisions()
 
+    def pass_time(self, seconds, ticks):
+        for _ in range(ticks):
+            self.now += seconds / ticks
+            self.drain()
+
     def put(self, *manifests):
         for manifest in manifests:
             self.scheduler.put(*self.decode(manifest))

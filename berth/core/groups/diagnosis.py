@@ -56,6 +56,11 @@ class GroupDiagnosis:
     def note_room(self, rooms: Mapping[MemberClass, ClassRoom], nearest: NodeSet, members: int) -> None:
         self._room = rooms, nearest, members
 
+    def note_too_few_nodes(self, member: Pod, demand: GroupDemand) -> None:
+        """Not even empty nodes would do. A node that is new or larger may be one to clear, however full."""
+        if member.may_preempt and (need := demand.need_of_nodes):
+            self._note(member, ScheduleResult(rejections=[RejectingPlugin(self._plugin, need)]))
+
     def note_placement(self, placement: GroupPlacement, *, with_victims: bool) -> None:
         self._tried = True
         for member in placement.refused:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.core.groups.classes import MemberClass, count_room, depends_on_other_pods, total_request
+from berth.core.pausing import WORK_OF_A_CHANGE, WORK_OF_ALL_NODES, WORK_OF_ONE_NODE, Pausable, for_each
 from berth.core.placement import diagnose, passes_filters, pre_filter, run_post_filters
 from berth.core.preemption.cursors import SearchCursors
 from berth.core.preemption.engine import PreemptionEngine
@@ -22,6 +23,7 @@ from berth.core.profile import Profile
 from berth.core.result import MemberResult, ScheduleResult, making_room_on
 from berth.core.state import SchedulerState
 from common.accounting.columns import Mask, anywhere
+from common.accounting.holding import Holding
 from common.accounting.ledger import Trial
 from common.framework.groups import Counts, NodeSet
 from common.framework.plugin import Plugin
@@ -30,13 +32,11 @@ from common.framework.status import CycleState, Refusal
 from common.objects.pod import Pod
 from common.objects.resources import add
 
-# In the units of `victims.WORK_PER_SLICE`: a run of the filters on one node, and one on all with the scores.
-WORK_OF_ONE_NODE, WORK_OF_ALL_NODES = 16, 100
 _STALE_AFTER = 4  # nodes in a row that refuse a member, after which its class's ranking is made again
 
 
 class Suggestion(NamedTuple):
-    """Where a member was placed in an earlier step, or is nominated. It is checked before it is followed."""
+    """Where an earlier attempt placed a member, or it is nominated. It is checked before it is followed."""
 
     node: str
     plan: Plan | None = None
@@ -47,26 +47,28 @@ Member = tuple[Pod, MemberClass]
 
 
 class OutOfWorkError(Exception):
-    """The step's slice of work is used up. The draft holds what has been found so far."""
+    """The attempt's share of work is used up. The draft holds what has been found so far."""
 
 
 @dataclass(eq=False)
 class Attempt:
-    """What stays the same from one set of nodes to the next, within a step."""
+    """What stays the same from one set of nodes to the next, and the work so far."""
 
     state: SchedulerState
     engine: PreemptionEngine
     profile: Profile
     plugin: Plugin  # the one that formed the group
     count: int  # of members to place
-    work_left: float
+    most_work: float  # in this attempt, after which other groups get their turn
     cursors: SearchCursors | None  # of the search for victims that was cut short, if any may be
+    may_evict: bool = True  # see `SearchScope`
+    work_done: int = 0
 
     def spend(self, work: int) -> None:
-        """Call this before each piece of new work. Following a draft is free, so every slice gets further."""
-        if self.work_left <= 0:
+        """Call it before each piece of new work. Following a draft is free, so each attempt gets further."""
+        if self.work_done >= self.most_work:
             raise OutOfWorkError
-        self.work_left -= work
+        self.work_done += work
 
 
 @dataclass(slots=True)
@@ -98,7 +100,7 @@ class MemberPlacer:
         self._taken: dict[MemberClass, Counts] = {}  # how many of each class each node has been given
         self._most: dict[MemberClass, Counts] = {}  # how many it could take without other pods
 
-    def place(self, members: Sequence[Member], commonest: MemberClass) -> GroupPlacement:
+    def place(self, members: Sequence[Member], commonest: MemberClass) -> Pausable[GroupPlacement]:
         """Members past the attempt's count are spares, which stand in for those of a class without room."""
         placement, count = GroupPlacement(self._set), self._attempt.count
         waiting, unplaced = deque(members), _request_of(members, count)
@@ -106,13 +108,15 @@ class MemberPlacer:
         while 0 < count - len(placement.placed) <= len(waiting):
             pod, member_class = waiting.popleft()
             self._attempt.state.group_requests = {pod.uid: placed_resources | unplaced}
+            done_before = self._attempt.work_done
             member = self._place_one(pod, member_class, may_overflow=member_class is not commonest)
+            yield self._attempt.work_done - done_before + _work_of_checking(member)
             if member.result.has_node_or_plan:
                 placement.placed.append(member)
                 self._draft[pod.uid] = Suggestion(member.node, member.result.plan)
-                self._add_to_trial(member, member_class)
+                holding = yield from self._add_to_trial(member, member_class)
                 add(unplaced, pod.request.exact, -1)
-                placed_resources |= dict.fromkeys(pod.request.exact, 0)
+                placed_resources |= dict.fromkeys(holding.charge, 0)  # so later members are judged on the sum
             else:
                 placement.refused.append(member)
                 waiting = deque(other for other in waiting if other[1] is not member_class)
@@ -192,21 +196,24 @@ class MemberPlacer:
                 self._most[member_class] = count_room(self._profile, pod, within, emptied=True)
             within = within & (taken < self._most[member_class])
         attempt.spend(WORK_OF_ALL_NODES)
-        scope = attempt.engine.scope = SearchScope(attempt.cursors, within)
+        scope = attempt.engine.scope = SearchScope(attempt.cursors, within, attempt.may_evict)
         run_post_filters(self._profile, pod, state, result)
         if result.search_unfinished:
             raise OutOfWorkError
-        attempt.work_left -= 2 * scope.work  # a search also changes the ledger, which it does not count
+        attempt.work_done += 2 * scope.work  # a search also changes the ledger, which it does not count
 
-    def _add_to_trial(self, member: MemberResult, member_class: MemberClass) -> None:
+    def _add_to_trial(self, member: MemberResult, member_class: MemberClass) -> Pausable[Holding]:
         """Shows the next member the cluster as it will be, with this one placed and its victims gone."""
         if plan := member.result.plan:
-            self._trial.remove_all(filter(None, map(self._ledger.holdings.get, sorted(leaving(plan)))))
-        row = self._trial.add(member.pod, member.node).node.row
+            present = filter(None, map(self._ledger.holdings.get, sorted(leaving(plan))))
+            yield from for_each(self._trial.remove, present)
+        holding = self._trial.add(member.pod, member.node)
         if self._preempt:
             if member_class not in self._taken:
                 self._taken[member_class] = np.zeros(len(self._ledger.nodes.by_row), np.int64)
-            self._taken[member_class][row] += 1
+            self._taken[member_class][holding.node.row] += 1
+        yield WORK_OF_A_CHANGE
+        return holding
 
 
 class _Ranking:
@@ -239,6 +246,11 @@ def outside(plugin: Plugin, nodes: NodeSet) -> list[tuple[Plugin, Refusal]]:
 def leaving(plan: Plan) -> frozenset[str]:
     """The UIDs of all the pods whose room the plan counts on."""
     return plan.awaits.union(victim.holding.pod.uid for victim in plan.victims)
+
+
+def _work_of_checking(member: MemberResult) -> int:
+    plan = member.result.plan
+    return WORK_OF_ONE_NODE + (2 * WORK_OF_A_CHANGE * (1 + len(plan.victims)) if plan else 0)
 
 
 def _scores_follow_members(pod: Pod) -> bool:

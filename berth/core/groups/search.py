@@ -6,14 +6,15 @@
     3. The members are placed on each set of nodes that the plugin offers, until all fit in one.
     4. Failing that, they are placed with evictions on several sets, and the cheapest wins.
 
-A trial cannot outlast a step, so a search that uses up its slice keeps only drafts, and the names of the sets
-that failed. The next step starts afresh and follows the drafts, and the last step checks each member. So a
-result always comes from one consistent view of the cluster, however many steps the search took.
+Other groups wait while a trial is open, so a search that uses up its share of work ends the attempt. It keeps
+only drafts, and the names of the sets that failed. The next attempt follows the drafts, and the last checks
+each member. So a result always comes from one consistent view of the cluster, however long the search took.
 """
 
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from dataclasses import replace as replace_fields
 from functools import partial
 from itertools import chain
 from math import inf
@@ -26,8 +27,6 @@ from berth.core.groups.classes import ClassRoom, MemberClass, classify, count_ro
 from berth.core.groups.diagnosis import GroupDiagnosis, refusal_of, with_diagnosis
 from berth.core.groups.needs import TooLittleRoom
 from berth.core.groups.placement import (
-    WORK_OF_ALL_NODES,
-    WORK_OF_ONE_NODE,
     Attempt,
     Draft,
     GroupPlacement,
@@ -37,11 +36,11 @@ from berth.core.groups.placement import (
     leaving,
 )
 from berth.core.groups.reprieve import reprieve
+from berth.core.pausing import WORK_OF_ALL_NODES, WORK_OF_ONE_NODE, WORK_PER_SLICE, Pausable, for_each, undo
 from berth.core.placement import NO_NODES, pre_filter, run_post_filters
 from berth.core.preemption.cursors import SearchCursors
 from berth.core.preemption.engine import PreemptionEngine
 from berth.core.preemption.search import SearchScope
-from berth.core.preemption.victims import WORK_PER_SLICE
 from berth.core.profile import GroupKey
 from berth.core.queue.group import QueuedGroup
 from berth.core.result import MemberResult, ScheduleResult
@@ -56,8 +55,8 @@ from common.objects.shape import Request
 
 _CLASSES_COUNTED = 4  # the largest. The room for the others is found out by placing them.
 _SETS_COMPARED = 8  # plans, each on other nodes, of which the cheapest wins
-_ALWAYS_CHECKED = 32  # members. A longer draft is checked once it is complete, and not in every step.
-# Events are not offered to a group while it searches, so one that fails after several steps looks once more.
+_ALWAYS_CHECKED = 32  # members. A longer draft is checked once it is complete, and not in every attempt.
+# Events are not offered to a group while it searches, so one that fails after a long search looks once more.
 _LOOK_AGAIN_AFTER = 10.0
 
 _Cost = tuple[int, bool, float, int]  # as in `PlanCost`
@@ -66,7 +65,7 @@ _Try = tuple[str, bool]  # a set's name, and whether evictions are allowed
 
 @dataclass(eq=False)
 class _SearchProgress:
-    """What a search keeps from one slice to the next."""
+    """What a search keeps from one attempt to the next."""
 
     key: Hashable  # of the demand and the classes. If those change, the search starts again.
     diagnosis: GroupDiagnosis
@@ -75,7 +74,7 @@ class _SearchProgress:
     failed: set[_Try] = field(default_factory=set)
     drafts: dict[_Try, Draft] = field(default_factory=dict)
     costs: dict[str, _Cost] = field(default_factory=dict)  # by name, of the sets that evictions would clear
-    complete: _Try | None = None  # its draft has every member, and the next step checks them all
+    complete: _Try | None = None  # its draft has every member, and the next attempt checks them all
     current: _Try | None = None  # the try that the cursors belong to
 
 
@@ -94,7 +93,9 @@ class GroupSearches:
         record.room = room
         return record
 
-    def run(self, group: QueuedGroup, key: GroupKey, draft: Draft, *, in_slices: bool) -> list[MemberResult]:
+    def run(
+        self, group: QueuedGroup, key: GroupKey, draft: Draft, *, in_slices: bool
+    ) -> Pausable[list[MemberResult]]:
         """The members that are to be placed, each with a node or a plan. Or else one, with the diagnosis.
 
         `draft` has the nodes that members are nominated for. Their nominations must be off the ledger.
@@ -108,13 +109,15 @@ class GroupSearches:
         if (known := self._classes.get(group)) is None or known[0] != group.version or group.flushed:
             known = self._classes[group] = group.version, classify(group)
         try:
-            return _GroupSearch(self, group, key, demand, known[1], draft, in_slices=in_slices).run()
+            return (
+                yield from _GroupSearch(self, group, key, demand, known[1], draft, in_slices=in_slices).run()
+            )
         finally:
             self.state.group_requests = {}
 
 
 class _GroupSearch:
-    """One step's part of the search for one group."""
+    """One attempt's part of the search for one group."""
 
     def __init__(
         self,
@@ -147,9 +150,9 @@ class _GroupSearch:
         self._rooms: dict[MemberClass, ClassRoom] = {}
         self._members: list[Member] = []
 
-    def run(self) -> list[MemberResult]:
+    def run(self) -> Pausable[list[MemberResult]]:
         try:
-            placement = self._search()
+            placement = yield from self._search()
         except OutOfWorkError:
             self._searches.progress[self._group] = self._progress
             result = ScheduleResult(
@@ -167,7 +170,7 @@ class _GroupSearch:
             )
         return [refused]
 
-    def _search(self) -> GroupPlacement | None:
+    def _search(self) -> Pausable[GroupPlacement | None]:
         demand, whole = self._demand, stand_in(self._first, self._least_request())
         if over_quota := self._check_quota(whole):
             self._diagnosis.note_quota(whole, over_quota, self._members_within_quota())
@@ -175,14 +178,16 @@ class _GroupSearch:
                 return None
         room = self._count_room()
         for nodes in () if over_quota else self._nominated_first(demand.node_sets(room)):
-            if placement := self._try(nodes, preempt=False):
+            if placement := (yield from self._try(nodes, preempt=False)):
                 return placement
         self._diagnosis.note_room(self._rooms, demand.nearest(room), self._spares + demand.count)
         to_clear = self._nominated_first(
             demand.node_sets_to_clear(room, self._rooms[self._classes[0]].emptied())
         )
-        if (first := next(to_clear, None)) and (over_quota or self._has_victims_in_reach(whole)):
-            return self._cheapest(chain([first], to_clear))
+        if (first := next(to_clear, None)) is None:
+            self._diagnosis.note_too_few_nodes(self._rooms[self._classes[0]].pod, demand)
+        elif over_quota or self._has_victims_in_reach(whole):
+            return (yield from self._cheapest(chain([first], to_clear)))
         return None
 
     # What can be told without placing any member.
@@ -238,35 +243,37 @@ class _GroupSearch:
         rows = [by_name[suggestion.node].row for suggestion in self._nominated.values()]
         return iter(sorted(sets, key=lambda nodes: nodes.mask is not None and not nodes.mask[rows].all()))
 
-    def _cheapest(self, sets: Iterable[NodeSet]) -> GroupPlacement | None:
+    def _cheapest(self, sets: Iterable[NodeSet]) -> Pausable[GroupPlacement | None]:
         costs, found, compared = self._progress.costs, {}, list[NodeSet]()
         for nodes in sets:
-            if nodes.name not in costs and (placement := self._try(nodes, preempt=True)):
+            if nodes.name not in costs and (placement := (yield from self._try(nodes, preempt=True))):
                 found[nodes.name], costs[nodes.name] = placement, _cost_of(placement)
             if nodes.name in costs:
                 compared.append(nodes)
                 if len(compared) == _SETS_COMPARED or not costs[nodes.name][-1]:
                     break
         for nodes in sorted(compared, key=lambda nodes: costs[nodes.name]):
-            if placement := found.get(nodes.name) or self._try(nodes, preempt=True):
-                self._attempt.work_left = inf  # reprieving has a bound of its own
-                placement = reprieve(self._attempt, placement, partial(self._place, nodes, preempt=False))
-                if self._moved_pods_fit(placement):
+            if placement := found.get(nodes.name) or (yield from self._try(nodes, preempt=True)):
+                place_again = partial(self._place_without_victims, nodes)
+                placement = yield from reprieve(self._attempt, placement, place_again)
+                if (yield from self._moved_pods_fit(placement)):
                     return placement
             del costs[nodes.name]
         return None
 
-    def _moved_pods_fit(self, placement: GroupPlacement) -> bool:
+    def _moved_pods_fit(self, placement: GroupPlacement) -> Pausable[bool]:
         """Each member's search checked only its own, and later members may have taken their room."""
         if not (moved := [holding for plan in placement.plans for holding in plan.moved]):
             return True
         with self._ledger.trial() as trial:
             gone = frozenset[str]().union(*map(leaving, placement.plans))
-            trial.remove_all(self._ledger.holdings[uid] for uid in sorted(gone))
-            members = [(member.pod, member.node) for member in placement.placed]
-            return not self._attempt.engine.replacements.without_room(moved, members)
+            yield from for_each(trial.remove, map(self._ledger.holdings.__getitem__, sorted(gone)))
+            yield from for_each(lambda member: trial.add(member.pod, member.node), placement.placed)
+            stranded = self._attempt.engine.replacements.without_room(moved, self._first)
+            yield from undo(trial)
+        return not stranded
 
-    def _try(self, nodes: NodeSet, *, preempt: bool) -> GroupPlacement | None:
+    def _try(self, nodes: NodeSet, *, preempt: bool) -> Pausable[GroupPlacement | None]:
         progress, name = self._progress, (nodes.name, preempt)
         if name in progress.failed:
             return None
@@ -278,27 +285,37 @@ class _GroupSearch:
         unchecked = growing and len(draft) > _ALWAYS_CHECKED
         if progress.complete == name:
             progress.complete = None
-        placement = self._place(nodes, draft, preempt=preempt, unchecked=unchecked)
+        placement = yield from self._place(self._attempt, nodes, draft, preempt=preempt, unchecked=unchecked)
         if placement and unchecked:
             progress.complete = name
             raise OutOfWorkError
         if placement is None:
             progress.failed.add(name)
             del progress.drafts[name]
-            self._attempt.work_left -= WORK_OF_ALL_NODES
+            self._attempt.work_done += WORK_OF_ALL_NODES
         return placement
 
+    def _place_without_victims(self, nodes: NodeSet, draft: Draft) -> Pausable[GroupPlacement | None]:
+        """Members may still await departing pods. The work is not counted: the caller has a bound."""
+        attempt = replace_fields(self._attempt, most_work=inf, cursors=None, may_evict=False)
+        return self._place(attempt, nodes, draft, preempt=True)
+
     def _place(
-        self, nodes: NodeSet, draft: Draft, *, preempt: bool, unchecked: bool = False
-    ) -> GroupPlacement | None:
+        self, attempt: Attempt, nodes: NodeSet, draft: Draft, *, preempt: bool, unchecked: bool = False
+    ) -> Pausable[GroupPlacement | None]:
         self._members = self._members or self._in_order_of_placing()
         with self._ledger.trial() as trial:
-            placer = MemberPlacer(self._attempt, trial, nodes, draft, preempt=preempt, unchecked=unchecked)
-            placement = placer.place(self._members, self._classes[0])
-            if len(placement.placed) < self._demand.count:
+            placer = MemberPlacer(attempt, trial, nodes, draft, preempt=preempt, unchecked=unchecked)
+            try:
+                placement = yield from placer.place(self._members, self._classes[0])
+            except OutOfWorkError:
+                yield from undo(trial)
+                raise
+            if is_short := len(placement.placed) < self._demand.count:
                 self._diagnosis.note_placement(placement, with_victims=preempt)
-                return None
-            return placement if self._fits_min_resources(placement) else None
+            fits = not is_short and self._fits_min_resources(placement)
+            yield from undo(trial)
+        return placement if fits else None
 
     def _in_order_of_placing(self) -> list[Member]:
         """The members that are needed, the hardest to place first, and then the spares."""

@@ -1,6 +1,6 @@
 """The victim rules of several plugins as one, so that a search obeys them all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from itertools import product
 from operator import and_
@@ -67,8 +67,8 @@ class _AllRules(VictimRules):
         grounds = [part.may_take_along(member, victim, contested) for part in self.parts]
         return grounds[0] if all(grounds) else None
 
-    def breaks_guarantee(self, victim: Holding, contested: frozenset[str]) -> bool:
-        return any(part.breaks_guarantee(victim, contested) for part in self.parts)
+    def breaks_guarantee(self, victims: Collection[Holding], contested: frozenset[str]) -> bool:
+        return any(part.breaks_guarantee(victims, contested) for part in self.parts)
 
     def shortfall(self, contested: frozenset[str]) -> Resources:
         return _largest([part.shortfall(contested) for part in self.parts])

@@ -1,6 +1,6 @@
 """Checks that the victims that are only moved, and not deprived of their room, would run again at once."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -25,15 +25,13 @@ class Replacements:
         profile = self._profiles.get(victim.pod.scheduler_name) or self._profiles[preemptor.scheduler_name]
         return not (profile.group_key(victim.pod) or victim.pod.shape.has_resource_claims)
 
-    def without_room(self, moved: Iterable[Holding], preemptors: Sequence[tuple[Pod, str]]) -> list[Holding]:
-        """With all the victims off the ledger: those whose replacements would wait, beside the preemptors."""
+    def without_room(self, moved: Iterable[Holding], preemptor: Pod) -> list[Holding]:
+        """With the victims off the ledger and the preemptors on it: those whose replacements would wait."""
         largest_first = sorted(moved, key=lambda h: -sum(h.pod.request.on_node.values()))
         stranded = largest_first[MOST_MOVED:]
         with self._ledger.trial() as trial:
-            for pod, node in preemptors:
-                trial.add(pod, node)
             for victim in largest_first[:MOST_MOVED]:
-                like = self._replacement(victim.pod, preemptors[0][0])
+                like = self._replacement(victim.pod, preemptor)
                 profile = self._profiles[like.scheduler_name]
                 if node_name := find_node(profile, like, CycleState(), self._ledger.nodes, None).node:
                     trial.add(like, node_name)

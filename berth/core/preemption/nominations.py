@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 
 from berth.core.binding import BindingCycles
+from berth.core.pausing import WORK_OF_A_CHANGE, Pausable, finish
 from berth.core.preemption.budgets import Budgets
 from berth.core.queue.group import MOST_CANDIDATES, QueuedGroup, SubQueue
 from berth.core.queue.scheduling_queue import SchedulingQueue
@@ -34,6 +35,7 @@ class Nomination:
     deadline: float | None = None  # when it lapses. Set once a victim is overdue.
     paused_until: float | None = None  # before which the group evicts no more
     node_changed: bool = False  # one of its nodes may no longer take its member
+    copy_of_awaits: frozenset[str] | None = None  # each member of a gang asks for it
 
 
 class Nominations:
@@ -53,7 +55,9 @@ class Nominations:
 
     def awaited(self, uid: str) -> frozenset[str] | None:
         nomination = self.by_uid.get(uid)
-        return frozenset(nomination.awaits) if nomination else None
+        if nomination and nomination.copy_of_awaits is None:
+            nomination.copy_of_awaits = frozenset(nomination.awaits)
+        return nomination.copy_of_awaits if nomination else None
 
     def waits_for_victims(self, uid: str) -> bool:
         """Whether the pod's victims are going as planned, so that it has no cause to choose others."""
@@ -62,7 +66,7 @@ class Nominations:
             return False
         return bool(nomination.awaits) and nomination.awaits <= self._ledger.departing.keys()
 
-    def nominate(self, group: QueuedGroup, members: Sequence[MemberResult]) -> Nomination:
+    def nominate(self, group: QueuedGroup, members: Sequence[MemberResult]) -> Pausable[Nomination]:
         """Carry out the members' plans, and keep each member's node for it."""
         awaits: set[str] = set()
         evictions = 0
@@ -73,6 +77,7 @@ class Nominations:
                 for victim in plan.victims:
                     by = f"Preempted by pod {name_for(member.pod, victim.holding.pod)} on node {plan.node}"
                     evictions += self.take(victim.holding, member.pod, f"{by}: {victim.grounds}")
+                    yield 2 * WORK_OF_A_CHANGE  # listeners hear of it too
         if evictions:
             self._state.metrics.preemption_victims.observe(evictions)
         earlier = self._by_group.get(group)
@@ -80,7 +85,8 @@ class Nominations:
         self.release_others(group, members)
         nodes = {member.pod.uid: member.node for member in members}
         # A victim that was only waiting in Permit has gone already.
-        return self._record(group, nodes, {uid for uid in awaits if uid in self._ledger.holdings}, rounds)
+        awaits = {uid for uid in awaits if uid in self._ledger.holdings}
+        return (yield from self._record(group, nodes, awaits, rounds))
 
     def eviction_delay(self, group: QueuedGroup, members: Sequence[MemberResult]) -> Unschedulable | None:
         """A reason not to make the evictions of these plans now."""
@@ -139,7 +145,7 @@ class Nominations:
         if nodes and all(info and info.node is not None for info in infos):
             departing = self._ledger.departing.items()
             awaits = {uid for uid, holding in departing if holding.pod.disruption or holding.node in infos}
-            self._record(group, nodes, awaits, rounds=0)
+            finish(self._record(group, nodes, awaits, rounds=0))
 
     def revoke(self, uid: str) -> None:
         """End the nomination of the pod's group, and have the group choose again."""
@@ -183,10 +189,13 @@ class Nominations:
             listener(victim, preemptor)
         return True
 
-    def _record(self, group: QueuedGroup, nodes: dict[str, str], awaits: set[str], rounds: int) -> Nomination:
+    def _record(
+        self, group: QueuedGroup, nodes: dict[str, str], awaits: set[str], rounds: int
+    ) -> Pausable[Nomination]:
         for uid, node in nodes.items():
             self._ledger.nominate(group.members[uid], node)
             self._drop(uid)
+            yield 2 * WORK_OF_A_CHANGE
         infos = {uid: self._ledger.nodes.by_name[node] for uid, node in nodes.items()}
         nomination = Nomination(group, infos, making_room_on(nodes.values()), awaits, rounds)
         group.awaits_victims = bool(awaits)
@@ -222,6 +231,7 @@ class Nominations:
         if old and not new:
             for nomination in self._awaited_by.pop(old.pod.uid, ()):
                 nomination.awaits.remove(old.pod.uid)
+                nomination.copy_of_awaits = None
                 if not nomination.awaits:
                     nomination.group.awaits_victims = False
                     self._activate(nomination.group)

@@ -13,12 +13,13 @@ from typing import cast
 
 import numpy as np
 
+from berth.core.pausing import WORK_PER_SLICE
 from berth.core.preemption.budgets import Budgets
 from berth.core.preemption.combined_rules import combine
 from berth.core.preemption.cursors import SearchCursors
 from berth.core.preemption.indexes import SearchIndexes
 from berth.core.preemption.moves import Replacements
-from berth.core.preemption.victims import WORK_PER_SLICE, Candidate, Preemptor
+from berth.core.preemption.victims import Candidate, Preemptor
 from berth.core.profile import Profile
 from berth.core.result import FilterUnfinishedError, NoVictims, RejectingPlugin, earliest
 from common.accounting.columns import Mask
@@ -44,6 +45,7 @@ class SearchScope:
 
     cursors: SearchCursors | None = None  # with these, it stops after a slice of its work and saves its place
     within: Mask | None = None  # the nodes for a member of a group. None is all nodes, for a lone pod.
+    may_evict: bool = True  # or else a plan can only await pods that are departing anyway
     work: int = 0  # each search adds its own
 
 
@@ -68,12 +70,13 @@ class Search:
         self._indexes, self._evicted_with, self._scope = indexes, evicted_with, scope
         self._rejections: dict[RejectingPlugin, None] = {}  # by the filters that stood in the way
         self._replacements, self._moves = replacements, False
+        self._may_evict = pod.may_preempt and scope.may_evict
         self._tried: set[str] | None = None  # in vain, in this slice and in earlier ones
         self._put_off = False  # there may be a plan, which this attempt cannot have
 
     def run(self, nominated: NodeInfo | None) -> Plan | NoVictims:
         outcome = self._search(nominated)
-        if isinstance(outcome, Plan) or self._put_off or not self._pod.may_preempt:
+        if isinstance(outcome, Plan) or self._put_off or not self._may_evict:
             return outcome
         wider = [rules.with_moves() or rules for rules in self._each_plugins_rules]
         if wider == self._each_plugins_rules:
@@ -83,8 +86,8 @@ class Search:
 
     def _search(self, nominated: NodeInfo | None) -> Plan | NoVictims:
         pod = self._pod
-        reach = self._rules.reach() if pod.may_preempt else {}
-        if not reach and not nominated:
+        reach = self._rules.reach() if self._may_evict else {}
+        if not reach and not nominated and self._scope.may_evict:
             why = "no pod may be evicted for it" if pod.may_preempt else "its preemptionPolicy is Never"
             return self._no_victims(why, searched=False)
         feasible, resolvable, short = self._filter_all_nodes()

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
+from berth.core.pausing import WORK_OF_A_CHANGE, WORK_OF_ALL_NODES, WORK_OF_ONE_NODE, WORK_PER_SLICE
 from berth.core.preemption.budgets import Budgets
 from berth.core.preemption.moves import Replacements
 from common.accounting.holding import Holding, NodeInfo
@@ -29,9 +30,6 @@ _MOST_GUESSES = 4
 # After this many victims, a pass compares only the next few of the node's pods, in their last full ranking.
 _FULLY_RANKED_VICTIMS, _SHORTLIST = 4, 16
 
-# Work is counted in questions to the victim rules. A slice is some tens of milliseconds.
-WORK_PER_SLICE = 4000
-_WORK_OF_FILTERS, _WORK_OF_REMOVAL, _WORK_OF_A_MOVE = 16, 8, 100
 
 # Pods that are evicted together or not at all, each with the grounds for taking it. The first is taken for
 # its own sake.
@@ -78,7 +76,7 @@ class Preemptor:
 
     def refusals_on(self, info: NodeInfo, victims: int = 0) -> list[Refusal]:
         """The NUMA filter goes over the `victims` that have been removed, so each adds to the work."""
-        self.work += _WORK_OF_FILTERS + victims // 2
+        self.work += WORK_OF_ONE_NODE + victims // 2
         return self.run_filters(info)
 
     def goes_with(self, victim: Holding, contested: frozenset[str]) -> list[Holding]:
@@ -238,7 +236,7 @@ class _Pass:
             moves = any(isinstance(grounds, IfReplaceable) for grounds in group.values())
             if (violates and (self._rules.strict_budgets or moves)) or (moves and not self._may_move(group)):
                 continue
-            breaks = self._breaks_guarantee(group)
+            breaks = self._rules.breaks_guarantee(group, self._contested)
             freed_here, eased = self._freed_by(group)
             on_node = _share(freed_here, deficit)
             relief = on_node + _share(eased, shortfall)
@@ -275,8 +273,10 @@ class _Pass:
         moved = {h: None for group in self._taken for h in group if isinstance(group[h], IfReplaceable)}
         if not moved:
             return True
-        preemptor.work += _WORK_OF_A_MOVE * len(moved)
-        stranded = preemptor.replacements.without_room(moved, [(preemptor.pod, self._info.name)])
+        preemptor.work += WORK_OF_ALL_NODES * len(moved)
+        with preemptor.ledger.trial() as trial:
+            trial.add(preemptor.pod, self._info.name)
+            stranded = preemptor.replacements.without_room(moved, preemptor.pod)
         shapes = {holding.pod.shape for holding in stranded}
         preemptor.unmovable.update(
             stranded, (h for h in self._local if h.pod.shape in shapes and h not in moved)
@@ -351,11 +351,11 @@ class _Pass:
         return not victim.nominated, violates, *preference, -pod.started, pod.uid
 
     def _take(self, group: _VictimGroup) -> None:
-        breaks = self._breaks_guarantee(group)
+        breaks = self._rules.breaks_guarantee(group, self._contested)
         together = set(self._preemptor.goes_with(next(iter(group)), self._contested))
         self._considered.update(group)
         self._trial.remove_all(group)
-        self._preemptor.work += _WORK_OF_REMOVAL * (len(group) - 1)
+        self._preemptor.work += WORK_OF_A_CHANGE * (len(group) - 1)
         refusals = self._preemptor.refusals_on(self._info, len(self._taken))
         if _unresolvable(refusals):  # the pod needs one of them, as for its affinity
             self._restore(group)
@@ -377,7 +377,7 @@ class _Pass:
             if self._fits():
                 self._taken.remove(group)
             else:
-                breaks |= self._breaks_guarantee(group)
+                breaks |= self._rules.breaks_guarantee(group, self._contested)
                 self._trial.remove_all(group)
         for holding in list(self._departing):  # nor does the pod wait for any that it need not
             self._trial.restore(holding)
@@ -390,16 +390,6 @@ class _Pass:
     def _restore(self, group: _VictimGroup) -> None:
         for victim in group:
             self._trial.restore(victim)
-
-    def _breaks_guarantee(self, group: _VictimGroup) -> bool:
-        """Each is asked with those before it removed, as a quota may spare any one of them but not all."""
-        *earlier, last = group
-        with self._preemptor.ledger.trial() as trial:
-            for victim in earlier:
-                if self._rules.breaks_guarantee(victim, self._contested):
-                    return True
-                trial.remove(victim)
-            return self._rules.breaks_guarantee(last, self._contested)
 
     def _fits(self) -> bool:
         if self._rules.shortfall(self._contested):

@@ -3,15 +3,16 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import islice
+from itertools import groupby, islice
+from typing import NamedTuple
 
 from berth.core.profile import GroupKey, Profile
 from berth.core.result import RejectingPlugin
 from berth.core.timers import ScheduledCall
 from common.framework.groups import GroupDemand
 from common.framework.status import Unschedulable
-from common.objects.pod import Pod, total_request
-from common.objects.resources import Resources
+from common.objects.pod import Pod
+from common.objects.resources import Resources, add
 
 MOST_CANDIDATES = 2048  # of a group's members. Later ones wait until these have left the queue.
 
@@ -25,6 +26,15 @@ class SubQueue(StrEnum):
     UNSCHEDULABLE = "unschedulable"
     GATED = "gated"  # a PreEnqueue plugin keeps it out
     IN_FLIGHT = "in flight"  # in its scheduling cycle or its binding cycle
+
+
+class _OldestMembers(NamedTuple):
+    """Sums over a group's members, kept so that another attempt need not go through them again."""
+
+    version: int
+    size: int
+    runs: Sequence[tuple[Pod, int]]
+    request: Resources
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -58,7 +68,7 @@ class QueuedGroup:
     yields: int = 0  # while it is ready, it goes behind groups that yield less; see `TenantRanks`
     tried_in: int = -1  # `ReadyGroups.times_emptied` when its last attempt began
     retried_early: bool = False  # it has once been spared the backoff after an error
-    _request: tuple[int, int, Resources] | None = None  # with the version and the count that it is of
+    _known: _OldestMembers | None = None
 
     @property
     def candidates(self) -> Iterator[Pod]:
@@ -83,10 +93,24 @@ class QueuedGroup:
             return self.first.request.exact
         if isinstance(demand := self.key.plugin.demand(self.members), Unschedulable):
             return {}
-        if self._request is None or self._request[:2] != (self.version, demand.count):
-            total = total_request(islice(self.candidates, demand.count))
-            self._request = self.version, demand.count, total
-        return self._request[2]
+        return self._oldest(demand.count).request
+
+    def alike(self, count: int) -> Sequence[tuple[Pod, int]]:
+        """Its oldest members, as one example of each run of those that are charged alike, with its length."""
+        return self._oldest(count).runs
+
+    def _oldest(self, count: int) -> _OldestMembers:
+        if (known := self._known) is None or (known.version, known.size) != (self.version, count):
+            # Replicas share their shape and their request, but each has claims of its own.
+            by_run = groupby(
+                islice(self.candidates, count), lambda p: (p.shape, id(p.request), p.claim_names)
+            )
+            runs = [(next(run), 1 + len(list(run))) for _, run in by_run]
+            request: dict[str, int] = {}
+            for example, length in runs:
+                add(request, example.request.exact, length)
+            known = self._known = _OldestMembers(self.version, count, runs, request)
+        return known
 
     @property
     def charge(self) -> Resources:

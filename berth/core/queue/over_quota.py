@@ -5,12 +5,12 @@ just been refused is counted if it fits beside those that already are. That is s
 refusal. A review, a moment after any change, counts them again in queue order.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import islice
 
 from berth.core.queue.forecast import Forecast
-from berth.core.queue.group import QueuedGroup
+from berth.core.queue.group import MOST_CANDIDATES, QueuedGroup
 from berth.core.queue.tenant_ranks import TenantRanks
 from berth.core.state import SchedulerState
 from common.framework.tenants import LevelAmounts, TenantAccounts
@@ -124,25 +124,29 @@ class OverQuota:
         # cluster-autoscaler counts a nominee on its node only while its reason is Unschedulable.
         if accounts is None or (group.awaits_victims and group.first.uid in self._ledger.holdings):
             return verdict
-        members, admitted = group.candidates, list[Pod]()
-        pods = list(islice(members, max(group.needed, 1)))
-        while pods:
-            if isinstance(answer := accounts.admit(pods[0], self._still_to_take(accounts, pods), taken), str):
-                return _Verdict(verdict.takes, answer, frozenset(pod.uid for pod in admitted))
+        needed = max(group.needed, 1)
+        uids, admitted = islice(group.members, MOST_CANDIDATES), list[str]()
+        together = list(islice(uids, needed))
+        alike = group.alike(needed) if group.key else [(group.first, 1)]
+        while together:
+            request = self._still_to_take(accounts, alike, together)
+            if isinstance(answer := accounts.admit(alike[0][0], request, taken), str):
+                return _Verdict(verdict.takes, answer, frozenset(admitted))
             _count(taken, answer, 1)
             _count(verdict.takes, answer, 1)
-            admitted += pods
-            pods = list(islice(members, 1))
+            admitted += together
+            together = list(islice(uids, 1))
+            alike = [(group.members[uid], 1) for uid in together]
         return verdict
 
-    def _still_to_take(self, accounts: TenantAccounts, pods: list[Pod]) -> Resources:
+    def _still_to_take(
+        self, accounts: TenantAccounts, alike: Iterable[tuple[Pod, int]], uids: Iterable[str]
+    ) -> Resources:
         """Room that is held for a pod is part of its quota's usage already."""
         total: dict[str, int] = {}
-        # Replicas share their shape and their request, but each has claims of its own.
-        for _, run in groupby(pods, lambda pod: (id(pod.shape), id(pod.request), pod.claim_names)):
-            first, *others = run
-            add(total, accounts.charge(first, first.request.exact, 1), 1 + len(others))
-        for held in filter(None, (self._ledger.holdings.get(pod.metadata.uid) for pod in pods)):
+        for example, count in alike:
+            add(total, accounts.charge(example, example.request.exact, 1), count)
+        for held in filter(None, map(self._ledger.holdings.get, uids)):
             total = {name: max(amount - held.charge.get(name, 0), 0) for name, amount in total.items()}
         return total
 

@@ -4,7 +4,7 @@ By the order alone, one tenant's 10,000 entitled pods would hold up every borrow
 """
 
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from itertools import islice
 from math import ceil
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from common.objects.resources import add
 
 PATIENCE = 16  # attempts that a tenant waits before it may overtake, besides one for each ready tenant
 MOST_BATCHES = 512  # that one check looks at. They stand for the rest.
+MOST_CHECKED = 4  # tenants, in one step, while the first is busy
 MOST_FILTERED = 8  # batches whose nodes are looked at, the largest first. The rest count only in the sums.
 
 
@@ -83,6 +84,16 @@ class Overtaking:
             if self._takes_nothing_needed(group := self._ready.first_of(tenant)):
                 return group
         return first
+
+    def choose_besides(self, standing: Standing, busy: Container[str]) -> QueuedGroup | None:
+        """A group that may overtake those of the busy tenants, which have no attempts for now."""
+        # With an outside QueueSort plugin all groups are filed under one name, which is empty.
+        others = (tenant for tenant in self._waiting_since if tenant and tenant not in busy)
+        for tenant in list(islice(others, MOST_CHECKED)) if standing.precedence != CRITICAL else ():
+            self._wait_again(tenant)
+            if self._takes_nothing_needed(group := self._ready.first_of(tenant)):
+                return group
+        return None
 
     def _wait_again(self, tenant: str) -> None:
         self._waiting_since[tenant] = self._attempts

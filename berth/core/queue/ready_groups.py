@@ -1,5 +1,7 @@
 """The groups that are ready for an attempt: those that are active, back off or search for victims."""
 
+from collections.abc import Container
+
 from berth.core.queue.group import QueuedGroup
 from berth.core.queue.ordered_groups import OrderedGroups
 from berth.core.queue.overtaking import Overtaking
@@ -38,8 +40,7 @@ class ReadyGroups:
 
     def first(self) -> tuple[QueuedGroup, Standing] | None:
         """None while some are still to be sorted."""
-        sorted_in = self._overtaking.add if self._ranks.by_quota else None
-        return self._groups.first() if self._groups.sort(sorted_in) else None
+        return self._groups.first() if self._groups.sort(self._overtaking.add) else None
 
     def take_turn(self, first: QueuedGroup, standing: Standing) -> QueuedGroup:
         """The group that gets this attempt: the first, unless another overtakes it."""
@@ -50,3 +51,11 @@ class ReadyGroups:
             group = first
         self._groups.take_turn(group)
         return group
+
+    def pass_busy(self, standing: Standing, busy: Container[str]) -> QueuedGroup | None:
+        """The first group, at this standing, is of a busy tenant. Another tenant's may go instead."""
+        try:
+            return self._overtaking.choose_besides(standing, busy)
+        except Exception:
+            self._metrics.plugin_raised("the check whether a pod may overtake others")
+            return None

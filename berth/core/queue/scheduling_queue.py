@@ -10,7 +10,7 @@ Every way into active, backoff or searching passes PreEnqueue, which may send th
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from itertools import count, islice
 from math import inf
@@ -64,6 +64,7 @@ class SchedulingQueue:
         self._after_error = OrderedGroups(ranks)  # those in backoff that may yet be retried early
         self._unschedulable = UnschedulableGroups(state.ledger, ranks, self.wake, state.metrics)
         self._steps_for_events = 0
+        self.is_choosing = False  # the last `pop` gave no group, but the next may although nothing changes
         # The groups that are ready or refused. Usage is followed only while there are any.
         self._waiting: set[QueuedGroup] = set()
         # A ready group while no other waits. It needs no place in the order, so it is in none of the above.
@@ -187,9 +188,13 @@ class SchedulingQueue:
 
     # An attempt begins and ends.
 
-    def pop(self) -> QueuedGroup | None:
-        """The group to try now. None if none is ready, or if it takes another step to choose one."""
-        if (group := self._only or (self._choose() if self._ranks.is_listening else None)) is None:
+    def pop(self, busy: Container[str] = ()) -> QueuedGroup | None:
+        """The group to try now, of a tenant that is not `busy`. See `is_choosing` if there is none."""
+        self.is_choosing = self._ranks.is_listening and bool(self._ready)
+        if (group := self._only or (self._choose(busy) if self.is_choosing else None)) is None:
+            return None
+        if group.tenant in busy:
+            self.is_choosing = False
             return None
         if group.ready_since is not None:
             self._tenant_waits.observe(group.tenant, max(self._timers.now() - group.ready_since, 0))
@@ -199,10 +204,10 @@ class SchedulingQueue:
         group.attempts += 1
         return group
 
-    def _choose(self) -> QueuedGroup | None:
+    def _choose(self, busy: Container[str]) -> QueuedGroup | None:
         """With quotas, a ready group must not take the room of one that goes before it and is not ready."""
         by_quota = self._ranks.by_quota
-        if not self._ready or (by_quota and 0 < self._steps_for_events <= MOST_STEPS_FOR_EVENTS):
+        if by_quota and 0 < self._steps_for_events <= MOST_STEPS_FOR_EVENTS:
             return None
         if len(self._ready) == 1 and not (self._unschedulable.has_awake_heads or self._after_error):
             return self._ready.any()
@@ -210,6 +215,8 @@ class SchedulingQueue:
             return None
         if by_quota and (self._unschedulable.wake_ahead_of(*first) or self._retry_early(first[1])):
             return None
+        if first[0].tenant in busy:
+            return self._ready.pass_busy(first[1], busy) or first[0]
         return self._ready.take_turn(*first)
 
     def _retry_early(self, standing: Standing) -> bool:
@@ -283,10 +290,10 @@ class SchedulingQueue:
             self._unschedulable.wake_each(groups)
 
     def offer_events(self) -> bool:
-        """Does a slice of what changes mean for the waiting groups. False if the queue has nothing to do."""
+        """Does a slice of what changes mean for the waiting groups. False if there was nothing to do."""
         offered = self._unschedulable.offer_events()
         self._steps_for_events = self._steps_for_events + 1 if offered and self._unschedulable.has_work else 0
-        return (self._ranks.is_listening and (self.over_quota.review() or bool(self._ready))) or offered
+        return (self._ranks.is_listening and self.over_quota.review()) or offered
 
     def wake_all_watching(self, kind: Kind[Any]) -> None:
         """Wake every group that was refused by a plugin that registered events of this kind."""

@@ -44,6 +44,23 @@ class GangChanged(Need):
         return True
 
 
+@dataclass(frozen=True)
+class MoreNodes(Need):
+    """A gang that not even empty nodes could take waits for a node that is large enough for a member."""
+
+    TOPIC = "more nodes"
+    equivalent = True
+
+    @property
+    def topics(self) -> Iterable[Hashable]:
+        return (self.TOPIC,)
+
+    def met(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
+        offered = event.object.allocatable
+        # A resource that the node does not list may come from a device class.
+        return all(amount <= offered.get(name, amount) for name, amount in pod.request.exact.items())
+
+
 def label_topic(key: str) -> Hashable:
     """A node has come into a domain of this key, or left one."""
     return "label", key
@@ -67,6 +84,8 @@ def _uncordoned(handle: Handle) -> NodeTableCache[None, Mask]:
 
 class GangDemand(GroupDemand):
     """The rest of a gang's minimum or, once that has started, one further member."""
+
+    need_of_nodes = MoreNodes()
 
     def __init__(self, gang: Gang, spec: GangSpec, levels: Sequence[str], handle: Handle) -> None:
         super().__init__(f"gang {gang.id}", max(spec.min_member - gang.started, 1))

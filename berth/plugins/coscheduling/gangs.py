@@ -50,7 +50,7 @@ class Gang:
     was_whole: bool = False  # since it last had no running member
     preempted: set[str] = field(default_factory=set)  # members that a scheduler is evicting
     broken: bool = False  # it is short since a scheduler evicted a member, so the others were meant to go too
-    seen_starting: bool = False  # this scheduler assumed its first running member
+    seen_starting: bool = False  # this scheduler assumed its first running member, and it is not whole yet
 
     @property
     def started(self) -> int:
@@ -178,6 +178,7 @@ class Gangs:
             del self.by_id[gang.id]
         for listener in self.listeners:
             listener(gang, before)
+        gang.seen_starting &= gang.progress is not Progress.WHOLE
 
 
 def _preempted_from(pod: Pod | None) -> GangId | None:

@@ -38,6 +38,5 @@ class GangMetrics:
                 self._counted[gang] = active
                 self._gauges[active].inc()
         if gang.seen_starting and gang.progress is Progress.WHOLE:
-            gang.seen_starting = False
             created = min((holding.pod.created for holding in gang.holdings.values()), default=self._now())
             self._wait.observe(max(self._now() - created, 0))

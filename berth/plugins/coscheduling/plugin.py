@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from berth.plugins.coscheduling.demand import GangChanged, GangDemand, free_topic, label_topic
+from berth.plugins.coscheduling.demand import GangChanged, GangDemand, MoreNodes, free_topic, label_topic
 from berth.plugins.coscheduling.describe import GangDescriber
 from berth.plugins.coscheduling.gangs import Gangs, GangSpec, Progress, membership_of
 from berth.plugins.coscheduling.partial import PartialGangs, members_annotation
@@ -202,5 +202,7 @@ def _pod_topics(event: ClusterEvent[Pod]) -> Iterator[Hashable]:
 def _node_topics(event: ClusterEvent[Node]) -> Iterator[Hashable]:
     old, new = (node.labels if node else {} for node in (event.old, event.new))
     yield from (label_topic(key) for key, _ in sorted(old.items() ^ new.items()))
+    if event.new and event.new is not event.old:
+        yield MoreNodes.TOPIC
     if event.new and event.action & (Action.ADD | _MORE_ROOM):
         yield from map(free_topic, event.new.allocatable)

@@ -1,6 +1,6 @@
 """DynamicResources: a pod runs only where its ResourceClaims can have devices, and only once they do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -179,11 +179,14 @@ class DynamicResources(
             return Wait(self._binding_timeout - waited, f"waiting for the device condition {condition}")
         return QuietWait(_WRITE_SECONDS, "writing its ResourceClaims")
 
-    def pod_refused(self, pod: Pod, *, by_this_plugin: bool) -> None:
+    def pods_refused(self, pods: Iterable[Pod], *, by_this_plugin: bool) -> None:
+        for pod in pods:
+            if pod.claim_names or (self._by_resource and self._resolver.backed_resources(pod)):
+                self._wakeups.pod_refused(pod)
+                self._free_a_claim(pod, by_this_plugin=by_this_plugin)
+
+    def _free_a_claim(self, pod: Pod, *, by_this_plugin: bool) -> None:
         """Frees a claim that only ties the pod to the wrong nodes. No controller would."""
-        if not self._resolver.wants_devices(pod):
-            return
-        self._wakeups.pod_refused(pod)
         for claim in self._resolver.existing(pod) if pod.uid not in self.handle.ledger.holdings else ():
             if (by_this_plugin or claim.is_reserved_for(pod.uid)) and self._is_in_the_way(pod, claim):
                 self._binder.withdraw(

@@ -59,6 +59,10 @@ class Writer:
         """Whether so many Bindings are queued that new decisions would be stale before they are sent."""
         return self._bindings.congested or self._claims.congested
 
+    def busy_tenants(self) -> set[str]:
+        """Those with Bindings, or writes to claims, that are queued or in flight."""
+        return {*self._bindings.queued_by_tenant, *self._claims.queued_by_tenant}
+
     def _in_a_burst(self) -> bool:
         """Whether Bindings are queued or about to be. Statuses and events then slow down."""
         return self.more_to_come or self._bindings.queued > 0 or len(self._claims) > 0

@@ -20,6 +20,7 @@ from common.kube.errors import ApiError, Backoff
 from common.kube.fairness import FairQueue
 from common.kube.informer import InformerState
 from common.objects.pod import POD
+from common.objects.resources import add
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class BindingWriter:
         self._by_node: dict[str, deque[_Binding]] = {}
         self._ready: FairQueue[str] = FairQueue()  # nodes with nothing in flight, by their next tenant
         self._workers = self._resolving = self.queued = 0
+        self.queued_by_tenant: dict[str, int] = {}
         self.congested = False
         self._congested_since = 0.0
 
@@ -66,6 +68,7 @@ class BindingWriter:
     def add(self, decision: Bind) -> None:
         binding = self._open[decision.pod.uid] = _Binding(decision, self._context.tenant_of(decision.pod))
         self.queued += 1
+        add(self.queued_by_tenant, {binding.tenant: 1})
         if self.queued >= self._limit and not self.congested:
             self.congested, self._congested_since = True, time.monotonic()
         if decision.node in self._by_node:
@@ -87,7 +90,8 @@ class BindingWriter:
     async def _work(self) -> None:
         while self._ready:
             queue = self._by_node[node := self._ready.pop()]
-            await self._send(queue.popleft())
+            await self._send(binding := queue.popleft())
+            add(self.queued_by_tenant, {binding.tenant: -1})
             if queue:
                 self._ready.push(queue[0].tenant, node)
             else:

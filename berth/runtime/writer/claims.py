@@ -15,6 +15,7 @@ from common.kube.fairness import FairSemaphore
 from common.objects.pod import POD
 from common.objects.record import Record, decoder
 from common.objects.resource_claim import RESOURCE_CLAIM
+from common.objects.resources import add
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ class ClaimWriter:
         self._context, self._slots = context, FairSemaphore(_IN_FLIGHT)
         self._limit = int(min(max(qps * _QUEUED_SECONDS, 2), _MOST_QUEUED)) if qps > 0 else _MOST_QUEUED
         self._count = self._retrying = 0
+        self.queued_by_tenant: dict[str, int] = {}
 
     def __len__(self) -> int:
         return self._count
@@ -44,13 +46,14 @@ class ClaimWriter:
 
     def add(self, decision: ClaimWrite) -> None:
         self._count += 1
-        self._context.tasks.create_task(self._carry_out(decision))
+        add(self.queued_by_tenant, {(tenant := self._context.tenant_of(decision.object)): 1})
+        self._context.tasks.create_task(self._carry_out(decision, tenant))
 
-    async def _carry_out(self, decision: ClaimWrite) -> None:
+    async def _carry_out(self, decision: ClaimWrite, tenant: str) -> None:
         backoff, may_land = Backoff(), False
         for tries_left in reversed(range(_TRIES)):
             try:
-                async with self._slots.slot(self._context.tenant_of(decision.object)):
+                async with self._slots.slot(tenant):
                     await self._send(decision)
                 break
             except ApiError as error:
@@ -67,6 +70,7 @@ class ClaimWriter:
         if self.congested:
             self._context.wake()
         self._count -= 1
+        add(self.queued_by_tenant, {tenant: -1})
 
     async def _send(self, decision: ClaimWrite) -> None:
         record, body = decision.object, decision.body

@@ -27,6 +27,8 @@ class ConditionWriter:
         self._latest: dict[str, MarkUnschedulable] = {}  # by UID, until it is written or superseded
         # Pods that the watch may be behind on: as the last patch left them, or None if that is unknown.
         self._ahead: dict[str, Pod | None] = {}
+        # The nominations that wait for evictions, by the UIDs of the pods whose room they count on.
+        self._after_evictions: dict[frozenset[str] | None, list[MarkUnschedulable]] = {}
 
     def __len__(self) -> int:
         return len(self._latest)
@@ -34,17 +36,16 @@ class ConditionWriter:
     def add(self, decision: MarkUnschedulable) -> None:
         self._latest[decision.pod.uid] = decision
         # A new leader takes a nomination to mean that the victims are already terminating.
-        if decision.nominated_node and (evictions := self._evictions_for(decision.pod)):
-            self._context.tasks.create_task(self._queue_after(evictions, decision))
+        awaited = self._context.scheduler.inspector.awaited(decision.pod) if decision.nominated_node else None
+        if awaited and awaited not in self._after_evictions:
+            in_flight = self._evictions.in_flight
+            if evictions := [in_flight[uid] for uid in awaited if uid in in_flight]:
+                self._after_evictions[awaited] = []
+                self._context.tasks.create_task(self._queue_after(evictions, awaited))
+        if awaited in self._after_evictions:
+            self._after_evictions[awaited].append(decision)
         else:
             self._enqueue(decision)
-
-    def _evictions_for(self, pod: Pod) -> set[asyncio.Task[None]]:
-        """The unfinished evictions of the pods whose room this one is nominated for."""
-        in_flight = self._evictions.in_flight
-        return {
-            in_flight[uid] for uid in self._context.scheduler.inspector.awaited(pod) or () if uid in in_flight
-        }
 
     def _enqueue(self, decision: MarkUnschedulable) -> None:
         self._queue.put(decision.pod.uid, decision, self._context.tenant_of(decision.pod))
@@ -59,9 +60,9 @@ class ConditionWriter:
         if ahead is not None and ahead.metadata.resource_version == pod.metadata.resource_version:
             del self._ahead[pod.uid]
 
-    async def _queue_after(self, evictions: set[asyncio.Task[None]], decision: MarkUnschedulable) -> None:
+    async def _queue_after(self, evictions: list[asyncio.Task[None]], awaited: frozenset[str]) -> None:
         await asyncio.wait(evictions)
-        if self._is_latest(decision):
+        for decision in filter(self._is_latest, self._after_evictions.pop(awaited)):
             self._enqueue(decision)
 
     def _is_latest(self, decision: MarkUnschedulable) -> bool:

@@ -53,7 +53,9 @@ class Rig(asyncio.TaskGroup):
         scheduler = SimpleNamespace(bind_failed=lambda pod, message: self.failed.append(message))
         scheduler.eviction_failed = lambda victim: self.failed.append(victim.name)
         self.awaited, self.paths = {}, []
-        scheduler.inspector = SimpleNamespace(profiles={}, awaited=lambda pod: self.awaited.get(pod.key))
+        scheduler.inspector = SimpleNamespace(
+            profiles={}, awaited=lambda pod: frozenset(self.awaited.get(pod.key, ()))
+        )
         self.writer = Writer(
             WriterContext(scheduler, self, {POD: self.pods}, self, lambda: None), self, -1, self.dropped
         )
