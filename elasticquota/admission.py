@@ -91,8 +91,7 @@ class Admission:
         """What an entitled nominee may have even of an overdrawn pool, now that its victims have gone."""
         if self.handle.awaited(pod) != frozenset():
             return ()
-        extras = [extra] if extra is not None else [one for _, one in self.extra_by_nodes(pod)] or [{}]
-        if not any(is_entitled(self.cache.tree, pod.namespace, self.group_charge(pod, e)) for e in extras):
+        if not any(is_entitled(self.cache.tree, pod.namespace, c) for c in self._group_charges(pod, extra)):
             return ()
         # After a restart it is not known which flavors the nominee was charged.
         return self.cache.nominated_resources.get(pod.uid, plus(pod.request.exact, extra))
@@ -105,6 +104,11 @@ class Admission:
     def earlier_members(self, pod: Pod) -> EarlierMembers:
         in_gang = self.handle.group_request(pod) is not pod.request.exact
         return EarlierMembers(self.cache.tree, self.cache.in_trials if in_gang else TrialSums())
+
+    def _group_charges(self, pod: Pod, extra: Resources | None) -> list[Resources]:
+        """With None, one for each set of nodes on which the pod is charged alike."""
+        extras = [extra] if extra is not None else [one for _, one in self.extra_by_nodes(pod)] or [{}]
+        return [self.group_charge(pod, one) for one in extras]
 
     def _is_evicting(self, pod: Pod) -> bool:
         """Such a pod must not move into its victim's room as a borrower, or the two would take turns."""
@@ -122,9 +126,12 @@ class Admission:
         found = self.shortages(pod, extra)
         if not (found and self.cache.in_trials):
             return found
-        tree, earlier, charge = self.cache.tree, self.earlier_members(pod), self.group_charge(pod, extra)
-        levels = tree.by_namespace[pod.namespace].path
-        if not any(entitlement(tree, level, earlier.with_victims_back(charge, level)) for level in levels):
+        tree, earlier = self.cache.tree, self.earlier_members(pod)
+        if not any(
+            entitlement(tree, level, earlier.with_victims_back(charge, level))
+            for charge in self._group_charges(pod, extra)
+            for level in tree.by_namespace[pod.namespace].path
+        ):
             return found
         left = earlier.left_over(later=False)
         return [s for s in found if s.limit is not Limit.POOL or s.requested > left.get(s.resource, 0)]

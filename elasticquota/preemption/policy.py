@@ -169,6 +169,8 @@ class PreemptionPolicy:
         if not levels or (self.quota and not mine):  # one of the two is in a quota that has children
             return None
         if mine and (resource := self._reclaimed(victim, taken, levels, mine[-1], contested)):
+            if self.restrained and self._beyond[mine[-1]] and self.leaves_below_min([taken], contested):
+                return None  # that quota could in turn reclaim what the preemptor borrows
             return f"quota {theirs.key} is above its min for {resource}, which quota {mine[-1].key} reclaims"
         if self.restrained or not (grounds := self._comes_first(victim, taken, levels[-1], mine)):
             return None

@@ -232,13 +232,15 @@ class History:
         self._check_sums(holding)
         invariants.check_no_gang_in_part(holding, self.excused)
         waiting = {repr(pod._replace(key="")): pod for pod in self.pods.values() if pod.node is None}
-        holders = self._holders()
+        holders, guard = self._holders(), self.world.scheduler.handle.shared(QuotaCache).loop_guard
         self.seen["holds at rest"] += len(holders)
         for pod in waiting.values():
             verdict = self.world.inspector.evaluate(self.world.record(pod.key))
             assert not verdict.has_node_or_plan, f"a pod was not woken: {pod}"
             if not pod.gang:
-                invariants.check_nobody_waits_in_vain(self.model, pod, holding, holders)
+                took_turns = guard.restrains(self.world.record(pod.key))
+                self.seen["pods that took turns"] += took_turns
+                invariants.check_nobody_waits_in_vain(self.model, pod, holding, holders, took_turns)
 
     def _holders(self):
         """The jobs for which room is held."""

@@ -4,6 +4,7 @@ Each message begins with the name of the invariant, by which a planted fault is 
 """
 
 from collections import Counter
+from functools import partial
 from itertools import product
 
 from tests.elasticquota.model import without
@@ -62,12 +63,23 @@ def _units(victims, pods):
     """The victims that could be spared together: one pod, or a gang that goes whole."""
     surviving = {pod.gang for pod in without(pods, victims) if not (pod.terminating or pod.nominated)}
     for victim in victims:
-        whole = victim.gang and victim.gang not in surviving
-        yield [pod for pod in victims if pod.gang == victim.gang] if whole else [victim]
+        gang = [pod for pod in victims if victim.gang and pod.gang == victim.gang]
+        together = (
+            gang if victim.gang not in surviving else [p for p in gang if p.nominated and victim.nominated]
+        )
+        yield together or [victim]
 
 
-def check_nobody_waits_in_vain(model, pod, pods, holders):
-    """For a pod that is in no gang and waits, in a cluster at rest. Room is held for the jobs `holders`."""
+def check_nobody_waits_in_vain(model, pod, pods, holders, took_turns):
+    """For a pod that is in no gang and waits, in a cluster at rest. Room is held for the jobs `holders`.
+
+    Two pods can each be entitled to the other's room, in different resources. Evictions must stop, so one
+    that `took_turns` need not run at the cost of another quota's min.
+    """
+
+    def may_reclaim(job, victim, taken):
+        may = model.may_reclaim(job, victim, pods, taken)
+        return may and not (took_turns and model.invites_reclaim(job, victim, pods, taken))
 
     def is_kept_out(victims):
         return not all(_is_open(model, holder, pod, without(pods, victims)) for holder in holders)
@@ -86,11 +98,7 @@ def check_nobody_waits_in_vain(model, pod, pods, holders):
         with_gangs = [one for other in borrowers for one in model.goes_with(other, pods)]
         if not borrowers or model.short_on_nodes(job, without(pods, with_gangs)):
             continue
-        for victims in model.sets_of_victims(
-            borrowers,
-            lambda victim, taken, job=job: model.may_reclaim(job, victim, pods, taken),
-            pods,
-        ):
+        for victims in model.sets_of_victims(borrowers, partial(may_reclaim, job), pods):
             could_run = model.fits_without(job, victims, pods) and not is_kept_out(victims)
             assert not could_run, f"an entitled pod waits: {job} for {victims}"
 

@@ -189,6 +189,18 @@ class Model:
         entitled_in = victim.request.keys() & self.entitled_in(job, mine[-1], pods)
         return bool(entitled_in and entitled_in & self.loans(job, victim, without(pods, taken)))
 
+    def invites_reclaim(self, job, victim, pods, taken):
+        """Whether the job would borrow, and the victim's going would leave its quota below a min."""
+        mine, theirs = self.levels(job, victim)
+        left = without(pods, [*taken, *self.goes_with(victim, without(pods, taken))])
+        borrows = any(
+            total(job, r) and self.used(mine[-1], r, [*pods, *job]) > self.min(mine[-1], r)
+            for r in self.pooled
+        )
+        return borrows and any(
+            self.used(q, r, left) < self.min(q, r) for q in theirs for r in self.pooled if total(job, r)
+        )
+
     def may_take(self, job, victim, contested, pods, taken):
         """On any grounds but consolidation. It allows some that Berth forgoes, as they would loop."""
         priority, (mine, theirs) = max(pod.priority for pod in job), self.levels(job, victim)
@@ -228,9 +240,11 @@ class Model:
     def goes_with(self, victim, pods):
         """The victim alone, if its gang can spare it, and otherwise the whole gang.
 
-        A member that is only nominated cannot stand in for one that runs.
+        A member that is only nominated cannot stand in for one that runs, and takes only nominees with it.
         """
         gang = [pod for pod in self._staying(victim, pods) if victim.gang and pod.gang == victim.gang]
+        if gang and victim.nominated:
+            return [pod for pod in gang if pod.nominated]
         return gang if gang and len(gang) <= victim.gang[1] else [victim]
 
     def sets_of_victims(self, candidates, may_take, pods):

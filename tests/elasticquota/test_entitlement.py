@@ -155,3 +155,19 @@ def test_a_launcher_goes_with_its_workers_unless_it_is_protected(launcher, evict
     job = *gang("a/job", 2, 3, on=["n1", "n1"], gpu=1), member("a/job", 2, on="n1", **launcher)
     world = with_gangs(node("n1", gpu=2), quota("a", gpu(1)), quota("b", gpu(1)), *job, pod("b/p", gpu=1))
     assert len(world.evicted) == evictions
+
+
+def test_a_small_loan_elsewhere_is_taken_before_the_large_one_that_ends_the_right():
+    quotas = quota("a", {"gpu": 4, "cpu": 2}), quota("b", gpu(1))
+    loans = pod("b/small", on="n2", gpu=1, cpu=2), pod("b/large", on="n1", gpu=3)
+    world = cluster(
+        node("n1", gpu=3, cpu=9), node("n2", gpu=1, cpu=9), *quotas, *loans, pod("a/p", gpu=2, cpu=2)
+    )
+    assert (sorted(world.evicted), world.placed()) == (["b/large", "b/small"], {"a/p": "n1"})
+
+
+def test_the_one_set_of_victims_that_the_loan_allows_is_found():
+    """The loan is 5 GPUs, so 4 may go before the last victim. Only 2, 2 and then 5 free the 9 that are needed."""
+    loans = [pod(f"b/p{index}", on="n1", gpu=size) for index, size in enumerate([3, 2, 2, 5])]
+    world = cluster(node("n1", gpu=12), quota("a", gpu(9)), quota("b", gpu(7)), *loans, pod("a/p", gpu=9))
+    assert sorted(world.evicted) == ["b/p1", "b/p2", "b/p3"]

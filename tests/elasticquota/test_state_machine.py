@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from berth.core.preemption import victims
+from berth.core.preemption.greedy_pass import GreedyPass
 from berth.plugins.backfill.plugin import Backfill
 from berth.plugins.coscheduling.partial import PartialGangs
 from berth.plugins.coscheduling.plugin import Coscheduling
@@ -30,6 +30,15 @@ def test_random_histories():
     [
         pytest.param(7000014, id="a hold does not move to a node whose flavor its quota may not use"),
         pytest.param(7000066, id="members within an unlent min draw nothing from the pool"),
+        pytest.param(8000108, id="a member is judged with what the earlier ones are charged"),
+        pytest.param(9000028, id="a gang spares a victim if departing pods free enough"),
+        pytest.param(9000248, id="an entitled nominee keeps its room when the pool shrinks"),
+        pytest.param(9000339, id="a gang's own victims do not entitle it"),
+        pytest.param(9100787, id="a victim within an unlent min frees nothing in the pool"),
+        pytest.param(9102030, id="a reprieve moves no member to another flavor"),
+        pytest.param(9200130, id="pods that are entitled in different resources stop taking turns"),
+        pytest.param(9202373, id="a pod on the node goes with a member of its gang that holds the pool"),
+        pytest.param(9201234, id="a gang that is entitled only in a flavor frees its sum once"),
     ],
 )
 def test_a_history_that_is_too_rare_for_the_short_run(seed):
@@ -41,7 +50,7 @@ def ignore_the_max(plant):
 
 
 def reprieve_nobody(plant):
-    plant(victims._Pass, "_reprieve", lambda self: False)
+    plant(GreedyPass, "_reprieve", lambda self: False)
 
 
 def reclaim_only_what_is_contested(plant):

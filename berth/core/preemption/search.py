@@ -19,7 +19,8 @@ from berth.core.preemption.combined_rules import combine
 from berth.core.preemption.cursors import SearchCursors
 from berth.core.preemption.indexes import SearchIndexes
 from berth.core.preemption.moves import Replacements
-from berth.core.preemption.victims import Candidate, Preemptor
+from berth.core.preemption.preemptor import Candidate, Preemptor
+from berth.core.preemption.victims import best_on
 from berth.core.profile import Profile
 from berth.core.result import FilterUnfinishedError, NoVictims, RejectingPlugin, earliest
 from common.accounting.columns import Mask
@@ -169,7 +170,7 @@ class Search:
             elif best and preemptor.cannot_beat(best.cost, info, short):
                 found = best  # which saves a trial
             else:
-                found = preemptor.best_on(info)
+                found = best_on(preemptor, info)
             if found is None:
                 tried.add(info.name + suffix)
                 continue

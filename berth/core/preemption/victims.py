@@ -1,431 +1,48 @@
-"""Chooses the victims that would let a pod run on one node.
+"""Chooses the victims that would let a pod run on one node, from the plans of one or more passes."""
 
-A pass removes the best next victim until the pod fits: first from the node and then, for what the
-rules say is short everywhere, from any node. Then it reprieves each one that it can. One greedy
-pass is not always enough, since each victim uses up some of the right to take its neighbours.
-
-Victims are taken in groups: a pod, with any others that the rules say must go with it.
-"""
-
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from math import inf
-from typing import NamedTuple
 
-from berth.core.pausing import WORK_OF_A_CHANGE, WORK_OF_ALL_NODES, WORK_OF_ONE_NODE, WORK_PER_SLICE
-from berth.core.preemption.budgets import Budgets
-from berth.core.preemption.moves import Replacements
-from common.accounting.holding import Holding, NodeInfo
-from common.accounting.ledger import Ledger, Trial
-from common.framework.preemption import IfReplaceable, Plan, Victim, VictimRules
-from common.framework.status import Refusal
-from common.objects.pod import Pod
-from common.objects.quantity import UNIT
-from common.objects.resources import Resources, add, in_node_units
+from berth.core.pausing import WORK_PER_SLICE
+from berth.core.preemption.backtracking_pass import BacktrackingPass
+from berth.core.preemption.greedy_pass import GreedyPass
+from berth.core.preemption.preemptor import Candidate, Preemptor
+from common.accounting.holding import NodeInfo
 
-# For a victim from anywhere, compare this many that do no harm, or failing that this many of any sort.
-_HARMLESS_COMPARED, _MOST_COMPARED = 64, 512
 _MOST_GUESSES = 4
-# After this many victims, a pass compares only the next few of the node's pods, in their last full ranking.
-_FULLY_RANKED_VICTIMS, _SHORTLIST = 4, 16
 
 
-# Pods that are evicted together or not at all, each with the grounds for taking it. The first is taken for
-# its own sake.
-_VictimGroup = dict[Holding, str]
+def best_on(preemptor: Preemptor, info: NodeInfo) -> Candidate | None:
+    best = min(filter(None, _passes(preemptor, info)), key=lambda candidate: candidate.cost, default=None)
+    return best if best and (best.plan.victims or best.plan.awaits) else None
 
 
-class PlanCost(NamedTuple):
-    """The order of preference among plans. Smaller is better."""
-
-    budget_violations: int
-    breaks_guarantee: bool
-    top_priority: float
-    devices: int  # that the victims hold, if the rules count them
-    evictions: int
-    age: float  # of the oldest victim
-    displaced_nominees: int
-    uids: list[str]  # only to break ties
-
-
-class Candidate(NamedTuple):
-    """A plan for one node, and its cost."""
-
-    cost: PlanCost
-    plan: Plan
-
-
-@dataclass(eq=False)
-class Preemptor:
-    """A pod that needs victims, with all that stays the same from node to node."""
-
-    pod: Pod
-    ledger: Ledger
-    rules: VictimRules
-    budgets: Budgets
-    budgets_spent: Counter[str]  # by the victims of its group's earlier members
-    reach: Mapping[str, float]  # see `VictimRules.reach`
-    reachable: Callable[[], Iterator[Holding]]  # the likeliest victims first
-    in_own_group: Callable[[Pod], bool]  # such a pod is never its victim
-    evicted_with: Callable[[Holding], Collection[Holding]]  # the rest of a victim's own group
-    run_filters: Callable[[NodeInfo], list[Refusal]]
-    replacements: Replacements
-    work: int = 0  # so far in this slice
-    unmovable: set[Holding] = field(default_factory=set)  # those whose replacements have found no room
-
-    def refusals_on(self, info: NodeInfo, victims: int = 0) -> list[Refusal]:
-        """The NUMA filter goes over the `victims` that have been removed, so each adds to the work."""
-        self.work += WORK_OF_ONE_NODE + victims // 2
-        return self.run_filters(info)
-
-    def goes_with(self, victim: Holding, contested: frozenset[str]) -> list[Holding]:
-        """The other pods that must go if the victim does, for its group, its devices or the rules."""
-        others = dict.fromkeys((*self.evicted_with(victim), *self.rules.goes_with(victim)))
-        for sharer in (s for one in (victim, *others) for s in self.ledger.sharing_with(one, contested)):
-            if sharer not in others:
-                others |= dict.fromkeys((sharer, *self.evicted_with(sharer)))
-        return [other for other in others if other.pod.uid != victim.pod.uid]
-
-    def might_have_room_on(self, info: NodeInfo, short: Set[str]) -> bool:
-        """False if even every pod in reach would not free enough, which saves a trial.
-
-        A profile may ignore some resources, so only those count that a filter has named as `short`.
-        """
-        self.work += 1 + len(info.holdings) // 16
-        removable = self.reachable_on(info) + [h for h in info.holdings.values() if h.departing]
-        return all(
-            info.free(name) + sum(h.pod.request.on_node.get(name, 0) for h in removable) >= amount
-            for name, amount in self.pod.request.on_node.items()
-            if name in short and info.free(name) < amount
-        )
-
-    def reachable_on(self, info: NodeInfo) -> list[Holding]:
-        return [
-            holding
-            for holding in info.holdings.values()
-            if holding.pod.priority < self.reach.get(holding.pod.namespace, -inf) and not holding.terminating
-        ]
-
-    def devices_of(self, victims: Iterable[Holding]) -> int:
-        if not self.rules.counts_devices:
-            return 0
-        return sum(n for victim in victims for name, n in victim.charge.items() if "/" in name) // UNIT
-
-    def devices_wanted(self, short: Set[str]) -> Resources:
-        """The pod's request for the devices that are `short`, if the rules count devices."""
-        request = self.pod.request.on_node if self.rules.counts_devices else {}
-        return {name: amount for name, amount in request.items() if name in short and "/" in name}
-
-    def cannot_beat(self, cost: PlanCost, info: NodeInfo, short: Set[str]) -> bool:
-        """True if a plan does no harm, and taking any of the node's pods would cost more."""
-        if cost.budget_violations or cost.breaks_guarantee:
-            return False
-        if any(holding.departing or holding.nominated for holding in info.holdings.values()):
-            return False
-        lacking = sum(max(n - info.free(name), 0) for name, n in self.devices_wanted(short).items())
-        reachable = self.reachable_on(info)
-        return bool(reachable) and all(
-            (holding.pod.priority, max(lacking, self.devices_of([holding])), 1, -holding.pod.started)
-            > (cost.top_priority, cost.devices, cost.evictions, cost.age)
-            for holding in reachable
-        )
-
-    def best_on(self, info: NodeInfo) -> Candidate | None:
-        best = min(filter(None, self._passes(info)), key=lambda candidate: candidate.cost, default=None)
-        return best if best and (best.plan.victims or best.plan.awaits) else None
-
-    def _passes(self, info: NodeInfo) -> Iterator[Candidate | None]:
-        first, enough_work = _Pass(self, info), self.work + WORK_PER_SLICE
-        for _ in range(_MOST_GUESSES):
-            unmovable = len(self.unmovable)
-            if (candidate := first.run()) or len(self.unmovable) == unmovable or self.work > enough_work:
-                break
-            first = _Pass(self, info)
-        yield candidate
-        if candidate and (candidate.cost.evictions <= 1 or self.work > enough_work):
+def _passes(preemptor: Preemptor, info: NodeInfo) -> Iterator[Candidate | None]:
+    first, enough_work = GreedyPass(preemptor, info), preemptor.work + WORK_PER_SLICE
+    for _ in range(_MOST_GUESSES):
+        unmovable = len(preemptor.unmovable)
+        candidate = first.run()
+        if candidate or len(preemptor.unmovable) == unmovable or preemptor.work > enough_work:
+            break
+        first = GreedyPass(preemptor, info)
+    yield candidate
+    if candidate and (candidate.cost.evictions <= 1 or preemptor.work > enough_work):
+        return
+    second = None
+    took_all = candidate and first.takeable <= {victim.holding for victim in candidate.plan.victims}
+    if first.skipped_larger and not took_all:
+        top_priority = candidate.cost.top_priority if candidate else inf
+        yield (second := GreedyPass(preemptor, info, largest_up_to=top_priority).run())
+    if not (candidate or second) and first.another_order_may_help:
+        yield BacktrackingPass(preemptor, info).run()
+    # Amounts do not say which pods share a NUMA zone or a port. So find sets that would do if
+    # all could be taken, and then see whether they can.
+    untried = first.takeable if first.lacks_more_than_amounts and len(first.takeable) > 1 else set()
+    for _ in range(_MOST_GUESSES):
+        if candidate and preemptor.work > enough_work:
             return
-        took_all = candidate and first.takeable <= {victim.holding for victim in candidate.plan.victims}
-        if first.skipped_larger and not took_all:
-            yield _Pass(self, info, largest_up_to=candidate.cost.top_priority if candidate else inf).run()
-        # A large victim can end the right to take the small ones beside it, while the other order would not.
-        if not candidate and first.skipped_smaller and first.has_left_takeable:
-            yield _Pass(self, info, smallest_first=True).run()
-        # Amounts do not say which pods share a NUMA zone or a port. So find sets that would do if
-        # all could be taken, and then see whether they can.
-        untried = first.takeable if first.lacks_more_than_amounts and len(first.takeable) > 1 else set()
-        for _ in range(_MOST_GUESSES):
-            if candidate and self.work > enough_work:
-                return
-            if not untried or not (guess := _Pass(self, info, among=untried, unchecked=True).run()):
-                return
-            victims = {victim.holding for victim in guess.plan.victims}
-            yield _Pass(self, info, among=victims).run()
-            untried -= victims
-
-
-class _Pass:
-    """One greedy choice of victims for one node, made in a trial of its own.
-
-    `among` narrows the node's pods, and `unchecked` takes those without asking the rules. With
-    `largest_up_to`, size comes before all other preferences for victims of at most that priority. With
-    `smallest_first`, it takes the smallest victim until there is one that frees all that is still short.
-    """
-
-    _trial: Trial
-    _refusals: list[Refusal]  # of the node, with the victims so far removed
-    _contested: frozenset[str]
-
-    def __init__(
-        self,
-        preemptor: Preemptor,
-        info: NodeInfo,
-        *,
-        among: Set[Holding] | None = None,
-        unchecked: bool = False,
-        largest_up_to: float | None = None,
-        smallest_first: bool = False,
-    ) -> None:
-        self._preemptor, self._budgets = preemptor, preemptor.budgets
-        self._rules = preemptor.rules.on_node(info)
-        self._info, self._unchecked, self._largest_up_to = info, unchecked, largest_up_to
-        self._smallest_first = smallest_first
-        self._local = [h for h in preemptor.reachable_on(info) if among is None or h in among]
-        self._departing = [holding for holding in info.holdings.values() if holding.departing]
-        self._departing += preemptor.ledger.claims_leaving(info)
-        self._taken: list[_VictimGroup] = []
-        self._considered: set[Holding] = set()  # taken already, or never to be taken
-        self._budgets_spent = preemptor.budgets_spent.copy()
-        self._last_breaks_guarantee = False
-        # What it learns for the passes after it.
-        self.takeable: set[Holding] = set()
-        self.skipped_larger = self.skipped_smaller = self.lacks_more_than_amounts = False
-
-    @property
-    def has_left_takeable(self) -> bool:
-        return not self.takeable <= self._considered
-
-    def run(self) -> Candidate | None:
-        with self._preemptor.ledger.trial() as self._trial:
-            self._trial.remove_all(self._departing)
-            self._refusals = self._preemptor.refusals_on(self._info)
-            if _unresolvable(self._refusals):
-                return None
-            on_node = frozenset(name for refusal in self._refusals for name in refusal.resources)
-            self._contested = on_node.union(self._rules.shortfall(on_node))
-            request = self._preemptor.pod.request.on_node
-            short_amounts = sum(self._info.free(name) < amount for name, amount in request.items())
-            self.lacks_more_than_amounts = len(self._refusals) > short_amounts
-            while (shortfall := self._rules.shortfall(self._contested)) or self._refusals:
-                if not self._take_best(shortfall):
-                    return None
-            breaks_guarantee = self._reprieve()
-            if not self._moved_pods_fit():
-                return None
-            cost = self._cost(breaks_guarantee)
-            return Candidate(cost, self._plan(cost))
-
-    def _take_best(self, shortfall: Resources) -> bool:
-        """Takes the most preferred of the groups that may be taken now. False if there is none."""
-        deficit = self._deficit()
-        ranked: list[tuple[tuple[object, ...], float, _VictimGroup]] = []
-        harmless = 0
-        shortlisted = bool(self._refusals) and len(self._taken) >= _FULLY_RANKED_VICTIMS
-        for victim, group in self._takeable_groups():
-            violates = bool(self._budgets.violations(group, self._budgets_spent))
-            moves = any(isinstance(grounds, IfReplaceable) for grounds in group.values())
-            if (violates and (self._rules.strict_budgets or moves)) or (moves and not self._may_move(group)):
-                continue
-            breaks = self._rules.breaks_guarantee(group, self._contested)
-            freed_here, eased = self._freed_by(group)
-            on_node = _share(freed_here, deficit)
-            relief = on_node + _share(eased, shortfall)
-            useless = bool(deficit) and not on_node
-            # The right to take a pod outright runs out, so it is used first on those that cannot move.
-            rank: tuple[object, ...] = useless, moves, victim not in self._preemptor.unmovable
-            if self._smallest_first:
-                rank += on_node < len(deficit), on_node
-            ranked.append(((*rank, *self._rank(victim, group, violates, breaks, relief)), relief, group))
-            harmless += not (violates or breaks)
-            if not self._refusals and (harmless >= _HARMLESS_COMPARED or len(ranked) >= _MOST_COMPARED):
-                break
-            if shortlisted and len(ranked) >= _SHORTLIST:
-                break
-        if self._refusals and len(self._taken) == _FULLY_RANKED_VICTIMS - 1:
-            places = {next(iter(group)): place for place, (*_, group) in enumerate(sorted(ranked))}
-            self._local.sort(key=lambda holding: places.get(holding, len(places)))
-        if ranked:
-            _, relief, group = min(ranked)
-            self.skipped_larger |= any(other[1] > relief for other in ranked)
-            self.skipped_smaller |= any(0 < other[1] < relief for other in ranked)
-            self._take(group)
-        return bool(ranked)
-
-    def _may_move(self, group: _VictimGroup) -> bool:
-        victim, *others = group
-        if others or not self._refusals or victim in self._preemptor.unmovable:
-            return False
-        return self._preemptor.replacements.can_be_checked(victim, self._preemptor.pod)
-
-    def _moved_pods_fit(self) -> bool:
-        """If not, the next pass moves neither those without room nor any more of their shapes."""
-        preemptor = self._preemptor
-        moved = {h: None for group in self._taken for h in group if isinstance(group[h], IfReplaceable)}
-        if not moved:
-            return True
-        preemptor.work += WORK_OF_ALL_NODES * len(moved)
-        with preemptor.ledger.trial() as trial:
-            trial.add(preemptor.pod, self._info.name)
-            stranded = preemptor.replacements.without_room(moved, preemptor.pod)
-        shapes = {holding.pod.shape for holding in stranded}
-        preemptor.unmovable.update(
-            stranded, (h for h in self._local if h.pod.shape in shapes and h not in moved)
-        )
-        return not stranded
-
-    def _takeable_groups(self) -> Iterator[tuple[Holding, _VictimGroup]]:
-        """Each pod that may be taken, with its group: on the node while it refuses, else anywhere."""
-        rules, contested, local = self._rules, self._contested, bool(self._refusals)
-        anywhere = (
-            h for h in self._preemptor.reachable() if h not in self._considered and rules.eases(h, contested)
-        )
-        offered: set[Holding] = set()
-        for victim in self._local if local else anywhere:
-            if victim in self._considered or victim in offered:
-                continue
-            if group := self._group_of(victim, local and self._unchecked):
-                offered.update(group)
-                if local:
-                    self.takeable.add(victim)
-                yield victim, group
-                if not local and len(offered) > _MOST_COMPARED:
-                    return
-
-    def _freed_by(self, group: _VictimGroup) -> tuple[Resources, Resources]:
-        """What the group holds on the node, and how much of the shortfall its going would end."""
-        here: dict[str, int] = {}
-        eased: dict[str, int] = {}
-        for victim in group:
-            add(eased, self._rules.eases(victim, self._contested))
-            if victim.node is self._info:
-                add(here, victim.pod.request.on_node)
-                if victim.devices:
-                    add(here, in_node_units(victim.devices.charge))
-        return here, eased
-
-    def _group_of(self, victim: Holding, unchecked: bool) -> _VictimGroup | None:
-        """The victim and the pods that go with it, or None if any of them may not be taken."""
-        group: _VictimGroup = {}
-        on_ledger = self._preemptor.ledger.holdings
-        if on_ledger.get(victim.pod.uid) is not victim:
-            return None  # the trial of the preemptor's group has removed it
-        for member in (victim, *self._preemptor.goes_with(victim, self._contested)):
-            if member.terminating or member.pod.uid not in on_ledger:
-                continue  # it is going already
-            self._preemptor.work += 1
-            if unchecked:
-                grounds: str | None = "a guess"
-            elif member is victim:
-                grounds = self._rules.may_take(victim, self._contested)
-            else:
-                grounds = self._rules.may_take_along(member, victim, self._contested)
-            if not grounds or member in self._considered or self._preemptor.in_own_group(member.pod):
-                return None
-            group[member] = grounds
-        return group
-
-    def _deficit(self) -> Resources:
-        """How short the node is. Where only its zones are short, the pod's whole request stands in."""
-        request = self._preemptor.pod.request.on_node
-        asked = {name: request.get(name, 1) for refusal in self._refusals for name in refusal.resources}
-        return {name: max(amount - self._info.free(name), 0) or amount for name, amount in asked.items()}
-
-    def _rank(
-        self, victim: Holding, group: _VictimGroup, violates: bool, breaks: bool, relief: float
-    ) -> tuple[object, ...]:
-        """Smaller is taken first. `relief` is the share of what the pod lacks that the victim would free."""
-        pod, size = victim.pod, self._preemptor.devices_of(group) or len(group)
-        preference: tuple[float, ...] = (breaks, pod.priority, -relief / size)
-        if self._largest_up_to is not None:
-            preference = (pod.priority > self._largest_up_to, -relief, breaks, pod.priority)
-        return not victim.nominated, violates, *preference, -pod.started, pod.uid
-
-    def _take(self, group: _VictimGroup) -> None:
-        breaks = self._rules.breaks_guarantee(group, self._contested)
-        together = set(self._preemptor.goes_with(next(iter(group)), self._contested))
-        self._considered.update(group)
-        self._trial.remove_all(group)
-        self._preemptor.work += WORK_OF_A_CHANGE * (len(group) - 1)
-        refusals = self._preemptor.refusals_on(self._info, len(self._taken))
-        if _unresolvable(refusals):  # the pod needs one of them, as for its affinity
-            self._restore(group)
-        else:
-            self._refusals, self._last_breaks_guarantee = refusals, breaks
-            self._budgets_spent.update(b.key for victim in group for b in self._budgets.covering(victim))
-            # Members that were taken as surplus cannot be reprieved once the rest of their group goes.
-            for earlier in [taken for taken in self._taken if together and not together.isdisjoint(taken)]:
-                self._taken.remove(earlier)
-                group |= earlier
-            self._taken.append(group)
-
-    def _reprieve(self) -> bool:
-        """Puts back the victims that the pod fits without. Returns whether the rest break a guarantee."""
-        breaks = self._last_breaks_guarantee
-        # The last group taken was needed. Of the others, the least preferred get the first chance.
-        for group in reversed(self._taken[:-1]):
-            self._restore(group)
-            if self._fits():
-                self._taken.remove(group)
-            else:
-                breaks |= self._rules.breaks_guarantee(group, self._contested)
-                self._trial.remove_all(group)
-        for holding in list(self._departing):  # nor does the pod wait for any that it need not
-            self._trial.restore(holding)
-            if self._fits():
-                self._departing.remove(holding)
-            else:
-                self._trial.remove(holding)
-        return breaks
-
-    def _restore(self, group: _VictimGroup) -> None:
-        for victim in group:
-            self._trial.restore(victim)
-
-    def _fits(self) -> bool:
-        if self._rules.shortfall(self._contested):
-            return False
-        return not self._preemptor.refusals_on(self._info, len(self._taken))
-
-    def _cost(self, breaks_guarantee: bool) -> PlanCost:
-        victims = [victim for group in self._taken for victim in group]
-        evicted = [victim.pod for victim in victims if not victim.nominated]
-        return PlanCost(
-            self._budgets.violations(victims, self._preemptor.budgets_spent),
-            breaks_guarantee,
-            max((pod.priority for pod in evicted), default=-inf),
-            self._preemptor.devices_of(victim for victim in victims if not victim.nominated),
-            len(evicted),
-            max((-pod.started for pod in evicted), default=0),
-            len(victims) - len(evicted),
-            sorted(pod.uid for pod in evicted),
-        )
-
-    def _plan(self, cost: PlanCost) -> Plan:
-        victims = tuple(
-            Victim(holding, grounds, next(iter(group)).pod.uid if place else None)
-            for group in self._taken
-            for place, (holding, grounds) in enumerate(group.items())
-        )
-        leaving = (*(v.holding for v in victims), *self._departing, *self._rules.also_awaits(self._contested))
-        awaits = frozenset(holding.pod.uid for holding in leaving if not holding.nominated)
-        harm = cost.budget_violations, cost.breaks_guarantee
-        return Plan(self._info.name, victims, awaits, self._rules, self._contested, *harm)
-
-
-def _unresolvable(refusals: list[Refusal]) -> bool:
-    return any(refusal.unresolvable for refusal in refusals)
-
-
-def _share(freed: Resources, short: Resources) -> float:
-    """For each resource that is short, the part of the shortage that `freed` covers; summed."""
-    return sum(min(freed.get(name, 0) / amount, 1) for name, amount in short.items())
+        if not untried or not (guess := GreedyPass(preemptor, info, among=untried, unchecked=True).run()):
+            return
+        victims = {victim.holding for victim in guess.plan.victims}
+        yield GreedyPass(preemptor, info, among=victims).run()
+        untried -= victims
