@@ -1,6 +1,6 @@
 """A scheduler profile: its plugins, by extension point, and the running of several as one."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,12 +82,11 @@ class Profile:
                 return tenant
         return pod.namespace
 
-    def gate(self, pods: Iterable[Pod]) -> points.Plugin | None:
+    def gate(self, pods: Collection[Pod]) -> points.Plugin | None:
         """The first PreEnqueue plugin that keeps any of these pods out of the queue."""
-        for pod in pods:
-            for plugin in self.pre_enqueue:
-                if plugin.pre_enqueue(pod):
-                    return plugin
+        for plugin in self.pre_enqueue:
+            if any(map(plugin.pre_enqueue, pods)):
+                return plugin
         return None
 
     def refusals(self, pod: Pod, state: CycleState, rows: slice) -> list[tuple[points.Plugin, Refusal]]:

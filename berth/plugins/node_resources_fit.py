@@ -137,7 +137,9 @@ class NodeResourcesFit(SpecOnlyPlugin, FilterPlugin, ScorePlugin, RoomPlugin):
         by_resource = self._room_by_resource(pod, emptied=False)
         least = reduce(np.minimum, by_resource.values())
         short = {name: room == least for name, room in by_resource.items()}
-        need = self._need(pod, self._checked(pod), max(short, key=lambda name: np.count_nonzero(short[name])))
+        # A group that waits for a device is not offered the events of all the pods that free only CPUs.
+        scarce = max(short, key=lambda name: ("/" in name, np.count_nonzero(short[name])))
+        need = self._need(pod, self._checked(pod), scarce)
         return [_shortage(mask, name, False, need) for name, mask in short.items()]
 
     def _room_by_resource(self, pod: Pod, *, emptied: bool) -> dict[str, Counts]:

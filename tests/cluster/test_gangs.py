@@ -23,6 +23,10 @@ def members(count=3):
     return pods("a/x", count, gpu=8, labels={POD_GROUP_LABEL: "x"})
 
 
+def on_node(name):
+    return {"nodeSelector": {"kubernetes.io/hostname": name}}
+
+
 def running(cluster, count):
     wait(lambda: len(cluster.placed("a/x")) == count, lambda: f"these are bound: {cluster.placed()}")
     return cluster.placed("a/x")
@@ -90,6 +94,20 @@ def test_a_node_goes_while_a_binding_to_it_is_on_its_way(cluster, proxy, start, 
     cluster.create(members(4)[-1], *[node("new", gpu=8)] * room_is_left)
     running(cluster, 3 if room_is_left else 0)
     assert berth.metric("berth_gang_timeouts_total") == (not room_is_left)
+
+
+def test_a_large_gang_s_bindings_hold_up_no_other_tenant(cluster, proxy):
+    """Its attempt spans several steps, and its Bindings then fill the queue."""
+    cluster.create(node("n", cpu=10, pods=400))
+    proxy.on("POST .*/a/pods/.*/binding", delay(release := threading.Event()))
+    cluster.create(node("spare"), group(minMember=300))
+    cluster.create(*pods("a/x", 300, labels={POD_GROUP_LABEL: "x"}, spec=on_node("n")))
+    berth = cluster.start(GANGS, kubeconfig=cluster.kubeconfig(server=proxy.url))
+    wait(lambda: berth.metric("berth_pending_writes", type="binding") == 300, berth.output)
+    cluster.create(pod("b/p", spec=on_node("spare")))
+    assert (cluster.bound("b/p"), cluster.placed("a/")) == ("spare", {})
+    release.set()
+    running(cluster, 300)
 
 
 def test_the_released_crds_and_rights_keep_all_but_pod_groups_working(cluster):

@@ -323,7 +323,7 @@ class SchedulingQueue:
         """Makes the group ready. False if PreEnqueue gates it or raises, and it waits instead."""
         group.flushed = False
         try:
-            gate = group.profile.gate(group.candidates)
+            gate = group.profile.gate(list(group.candidates))
         except Exception:
             self._metrics.plugin_raised("PreEnqueue")
             self.retry_after_backoff(group)

@@ -320,3 +320,17 @@ def test_choosing_a_tenant_is_the_same_work_with_10_quotas_and_with_2000(monkeyp
         return len(shares)
 
     assert 0 < shares_worked_out(2000) <= 1.2 * shares_worked_out(10)
+
+
+def bound_while_busy(world, tenant):
+    """The pods that get a Binding while the tenant has writes queued."""
+    for _ in range(200):
+        world.scheduler.step({tenant})
+    return [decision.pod.key for decision in world.scheduler.take_decisions() if isinstance(decision, Bind)]
+
+
+@pytest.mark.parametrize(("gpus", "bound"), [(3, ["b/p"]), (2, [])])
+def test_a_tenant_passes_a_busy_one_only_if_it_takes_no_room_that_that_needs(gpus, bound):
+    quotas = quota("a", {"gpu": 2}), quota("b"), quota("idle", {"gpu": 9})
+    world = World(configuration([QUOTA])).apply(node("n", gpu=gpus), *quotas, *pods("a/p", 2, gpu=1))
+    assert bound_while_busy(world.apply(pod("b/p", gpu=1)), "a/quota") == bound

@@ -2,9 +2,12 @@
 
 import pytest
 
+from berth.core import pausing
+from berth.core.groups.needs import MemberNeed
+from common.framework.decisions import Bind, Evict
 from tests.berth.core.test_bounded_work import counted, work_of_each_step
 from tests.berth.gangs.helpers import cluster, nodes
-from tests.builders import GANG, gang, pod
+from tests.builders import GANG, gang, node, pod
 
 
 def waiting_gangs(count):
@@ -38,23 +41,89 @@ def test_a_gang_that_cannot_fit_runs_the_filters_once():
     assert sum(work_of_each_step(world)) == 1
 
 
-@pytest.mark.parametrize("role", ["placed", "preemptor", "victim"])
-def test_the_work_of_a_step_grows_no_faster_than_the_gang(role):
-    def longest_step(size):
-        names = [f"n{index}" for index in range(size)]
-        low = [pod(f"a/low-{name}", on=name, gpu=8) for name in names]
-        pods = {
-            "placed": gang("a/x", size, gpu=8),
-            "preemptor": [*low, *gang("a/x", size, gpu=8, priority=5)],
-            "victim": [*gang("a/x", size, on=names, gpu=8), pod("a/p", gpu=8, priority=5)],
-        }
-        world = counted(*nodes(size), *pods[role], plugins=[GANG])
-        steps = work_of_each_step(world)
-        assert len(world.advance(20).placed()) == (1 if role == "victim" else size)
-        assert len(world.evicted) == (0 if role == "placed" else size)
-        return max(steps)
+def with_a_gang(role, size):
+    names = [f"n{index}" for index in range(size)]
+    low = [pod(f"a/low-{name}", on=name, gpu=8) for name in names]
+    pods = {
+        "placed": gang("a/x", size, gpu=8),
+        "preemptor": [*low, *gang("a/x", size, gpu=8, priority=5)],
+        "victim": [*gang("a/x", size, on=names, gpu=8), pod("a/p", gpu=8, priority=5)],
+    }
+    return counted(*nodes(size), *pods[role], plugins=[GANG])
 
-    assert longest_step(180) <= 3.5 * longest_step(60)
+
+def longest_step(role, size):
+    world = with_a_gang(role, size)
+    world.cluster.carry_out = world.held.append  # or the fake cluster's own work would count
+    steps = work_of_each_step(world)
+    assert sum(isinstance(one, Bind if role == "placed" else Evict) for one in world.held) == size
+    return max(steps)
+
+
+@pytest.fixture
+def short_slices(monkeypatch):
+    monkeypatch.setattr(pausing, "WORK_PER_SLICE", 200)
+
+
+@pytest.mark.usefixtures("short_slices")
+@pytest.mark.parametrize("role", ["placed", "preemptor"])
+def test_the_work_of_a_step_does_not_grow_with_the_gang(role):
+    assert longest_step(role, 180) <= 1.2 * longest_step(role, 60)
+
+
+def test_the_work_of_a_step_grows_no_faster_than_a_victim_s_gang():
+    assert longest_step("victim", 180) <= 3.5 * longest_step("victim", 60)
+
+
+@pytest.mark.parametrize("role", ["placed", "preemptor", "victim"])
+def test_pauses_change_no_decision(role, monkeypatch):
+    def outcome(work_per_slice):
+        monkeypatch.setattr(pausing, "WORK_PER_SLICE", work_per_slice)
+        world = with_a_gang(role, 20).advance(20)
+        assert len(world.placed()) == (1 if role == "victim" else 20)
+        return world.placed(), world.evicted
+
+    assert outcome(1) == outcome(10**9)
+
+
+def paused(world):
+    while not world.scheduler.is_paused:
+        assert world.step()
+    return world
+
+
+@pytest.mark.usefixtures("short_slices")
+def test_a_paused_attempt_gives_out_its_decisions_together():
+    world = paused(with_a_gang("placed", 60))
+    while world.scheduler.is_paused:
+        assert not world.placed()
+        world.step()
+    assert len(world.placed()) == 60
+
+
+@pytest.mark.usefixtures("short_slices")
+def test_a_change_during_a_pause_is_not_undone_with_the_trial():
+    world = paused(with_a_gang("placed", 60))
+    world.apply(node("late", gpu=8), pod("b/other", on="late", gpu=8)).run()
+    assert len(world.placed()) == len(world.ledger.holdings) == 61
+    assert all(world.ledger.check_sums())
+
+
+def test_a_gang_too_large_for_all_nodes_is_woken_by_a_node_that_it_can_clear():
+    world = cluster(*nodes(1), pod("a/low", on="new", gpu=8), *gang("a/x", 2, gpu=8, priority=5)).advance(20)
+    assert not world.evicted
+    assert len(world.apply(node("new", gpu=8)).advance(20).placed("a/x")) == 2
+
+
+def test_a_pod_that_frees_no_device_is_not_offered_to_gangs_that_wait_for_devices(monkeypatch):
+    running = pod("a/whole", on="n0", gpu=8), pod("a/small", on="n0", cpu=1)
+    world = cluster(*nodes(4), *running, *gang("a/x", 4, gpu=8, cpu=10)).advance(20)
+    asked = []
+    monkeypatch.setattr(MemberNeed, "met", lambda *question: asked.append(question))
+    world.delete("Pod", "a/small").run()
+    assert not asked
+    world.delete("Pod", "a/whole").run()
+    assert asked
 
 
 def test_a_long_search_takes_in_what_changed_between_its_steps():
