@@ -4,6 +4,8 @@ from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from common.framework.events import ClusterEvent, Need
 from common.framework.handle import Handle
 from common.framework.preemption import ShortfallRefusal
@@ -47,7 +49,11 @@ class Admission:
     def closed_nodes(self, pod: Pod, rows: slice) -> list[Refusal]:
         """The nodes on which the pod would pass a limit, because of what it would be charged there."""
         refusals: list[Refusal] = []
-        for nodes, extra in self.extra_by_nodes(pod, rows):
+        by_nodes = self.extra_by_nodes(pod, rows)
+        # `check` may have waived the pool for a pod that is entitled only on other nodes than these.
+        if not by_nodes and self._unmet(pod, {}) and not self._unmet(pod, None):
+            by_nodes = [(np.ones(rows.stop - rows.start, np.bool_), {})]
+        for nodes, extra in by_nodes:
             if found := self._unmet(pod, extra):
                 message, need = self._refusal(pod, found, extra)
                 too_large = any(s.requested > s.allowed and s.resource in extra for s in found)

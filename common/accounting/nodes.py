@@ -50,6 +50,10 @@ class NodeTable:
             raise LookupError(f"row {row} has no node")
         return info
 
+    def is_offered(self, resource: str) -> bool:
+        """Whether some node has any of it."""
+        return resource in self._allocatable and bool(np.count_nonzero(self._allocatable[resource].values))
+
     def allocatable(self, resource: str, rows: slice) -> NDArray[np.int64]:
         return self._allocatable.get(resource, self._zeros).values[rows]
 

@@ -167,7 +167,7 @@ def test_a_small_loan_elsewhere_is_taken_before_the_large_one_that_ends_the_righ
 
 
 def test_the_one_set_of_victims_that_the_loan_allows_is_found():
-    """The loan is 5 GPUs, so 4 may go before the last victim. Only 2, 2 and then 5 free the 9 that are needed."""
+    """The loan is 5 GPUs, so 4 may go before the last victim. Only 2, 2 and then 5 free enough."""
     loans = [pod(f"b/p{index}", on="n1", gpu=size) for index, size in enumerate([3, 2, 2, 5])]
     world = cluster(node("n1", gpu=12), quota("a", gpu(9)), quota("b", gpu(7)), *loans, pod("a/p", gpu=9))
     assert sorted(world.evicted) == ["b/p1", "b/p2", "b/p3"]

@@ -38,6 +38,10 @@ def test_random_histories():
         pytest.param(9102030, id="a reprieve moves no member to another flavor"),
         pytest.param(9200130, id="pods that are entitled in different resources stop taking turns"),
         pytest.param(9202373, id="a pod on the node goes with a member of its gang that holds the pool"),
+        pytest.param(10001312, id="the room of all a gang's nominees counts when one is displaced"),
+        pytest.param(10001330, id="a victim of the holder's quota does not close a hold"),
+        pytest.param(10002817, id="a nominee that is entitled only in a flavor keeps to the pool elsewhere"),
+        pytest.param(10003759, id="two tenants whose holds lapse do not keep a third from its turn"),
         pytest.param(9201234, id="a gang that is entitled only in a flavor frees its sum once"),
     ],
 )

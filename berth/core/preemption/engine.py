@@ -56,10 +56,12 @@ class PreemptionEngine:
             self.replacements,
             self.scope,
         )
-        return search.run(nomination.nodes.get(pod.uid) if nomination else None)
+        return search.run(nomination.holdings[pod.uid].node if nomination else None)
 
     def evicted_with(self, victim: Holding) -> Collection[Holding]:
         """Every profile is asked, since the victim's group need not be in the preemptor's profile."""
+        if victim.nominated and (nomination := self._nominations.by_uid.get(victim.pod.uid)):
+            return nomination.holdings.values() if len(nomination.holdings) > 1 else ()  # it ends for all
         for profile in self._profiles.values():
             for plugin in profile.grouping:
                 if members := plugin.evicted_with(victim):

@@ -13,7 +13,7 @@ from berth.core.queue.scheduling_queue import SchedulingQueue
 from berth.core.result import MemberResult, ScheduleResult, earliest, making_room_on, name_for
 from berth.core.state import SchedulerState
 from berth.core.timers import ScheduledCall
-from common.accounting.holding import Holding, NodeInfo, State
+from common.accounting.holding import Holding, State
 from common.framework.decisions import Evict, RecordEvent
 from common.framework.status import Unschedulable
 from common.objects.pod import POD, Pod
@@ -28,7 +28,7 @@ class Nomination:
     """Room that is kept for a group while other pods leave it."""
 
     group: QueuedGroup
-    nodes: dict[str, NodeInfo]  # by member's UID
+    holdings: dict[str, Holding]  # by member's UID
     cause: str  # as the members' owners are told
     awaits: set[str]  # the UIDs of the pods that have yet to go
     rounds: int  # of evictions that have been made for this group
@@ -196,8 +196,8 @@ class Nominations:
             self._ledger.nominate(group.members[uid], node)
             self._drop(uid)
             yield 2 * WORK_OF_A_CHANGE
-        infos = {uid: self._ledger.nodes.by_name[node] for uid, node in nodes.items()}
-        nomination = Nomination(group, infos, making_room_on(nodes.values()), awaits, rounds)
+        holdings = {uid: self._ledger.holdings[uid] for uid in nodes}
+        nomination = Nomination(group, holdings, making_room_on(nodes.values()), awaits, rounds)
         group.awaits_victims = bool(awaits)
         self.by_uid |= dict.fromkeys(nodes, nomination)
         self._by_group[group] = nomination
@@ -214,7 +214,7 @@ class Nominations:
         if nomination := self.by_uid.get(uid):
             del self._by_group[nomination.group]
             nomination.group.awaits_victims = False
-            for member in nomination.nodes:
+            for member in nomination.holdings:
                 del self.by_uid[member]
             for awaited in nomination.awaits:
                 del self._awaited_by[awaited][nomination]
@@ -222,6 +222,8 @@ class Nominations:
     def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
         if old and old.nominated and not (new and new.nominated):
             self._drop(old.pod.uid)
+        elif new and (own := self.by_uid.get(new.pod.uid)):
+            own.holdings[new.pod.uid] = new
         if new and new.departing:
             self._set_overdue_timer(new.pod)
         elif old and (timer := self._overdue_timers.pop(old.pod.uid, None)):

@@ -60,7 +60,7 @@ class Holds:
         self._histories: WeakKeyDictionary[WaitingGroup, _GroupHistory] = WeakKeyDictionary()
         self._serial = count()
         # When each tenant's last hold lapsed, if it did. Others go first, or its pods could take every turn.
-        # That lasts for one time-out, or their holds could take every turn.
+        # That does not last for ever, or their holds could take every turn.
         self._lapsed: dict[str, float] = {}
         # By tenant. No smaller pod can starve one that asks for a single device, so its hold only puts it
         # first. One after another, such holds would undo the order between tenants.
@@ -279,9 +279,8 @@ class Holds:
         del self.by_group[hold.group]
         self._lapsed.pop(hold.group.tenant, None)
         if outcome == "lapsed":
-            self._lapsed[hold.group.tenant] = now = self._handle.now()
-            due = now + self._args.hold_timeout_seconds
-            self._handle.call_at(due, partial(self._forget_lapse, hold.group.tenant, now))
+            self._lapsed[hold.group.tenant] = self._handle.now()
+            self._forget_lapse_later(hold.group.tenant)
         self._to_replan.pop(hold, None)
         if hold.timer:
             hold.timer.cancel()
@@ -293,8 +292,18 @@ class Holds:
         self._request_review()
 
     def _forget_lapse(self, tenant: str, lapsed: float) -> None:
-        if self._lapsed.get(tenant) == lapsed:
+        """Not while a tenant that waited then still has had no turn, or two that lapse could alternate."""
+        if self._lapsed.get(tenant) != lapsed:
+            return
+        had_turn = {*self._lapsed, *(hold.group.tenant for hold in self.by_group.values())}
+        if all(other in had_turn or created > lapsed for (_, created, *_), other in self._backlog.heads()):
             del self._lapsed[tenant]
+        else:
+            self._forget_lapse_later(tenant)
+
+    def _forget_lapse_later(self, tenant: str) -> None:
+        due = self._handle.now() + self._args.hold_timeout_seconds
+        self._handle.call_at(due, partial(self._forget_lapse, tenant, self._lapsed[tenant]))
 
     def _is_waiting(self, hold: Hold) -> bool:
         uid = hold.holder.uid

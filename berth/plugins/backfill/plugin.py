@@ -49,6 +49,8 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
         self._holds, self._events, self._nodes = shared.by_group, shared.events, handle.ledger.nodes
         self._accounts: list[TenantAccounts] | None = None
         self._kept_out: set[str] = set()  # the UIDs of the pods that its last full run refused a node
+        # For the group whose attempt is under way: whether each holder is entitled against it.
+        self._holders_entitled: tuple[WaitingGroup | None, dict[Hold, bool]] = None, {}
         handle.subscribe(POD, self._pod_changed)
 
     def events_to_register(self) -> Sequence[Registration[Any]]:
@@ -77,7 +79,7 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
         if not self._holds:
             return None
         request = self.handle.group_request(pod)
-        if message := self.limit_refusal(pod, request):
+        if message := self.limit_refusal(pod, request, state):
             key = self._standing(pod), frozenset(request.items())
             return Unschedulable(message, _RoomUnderHold(self, request, key, self._topics(pod)))
         return None
@@ -89,19 +91,20 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
         request, refused = self._request_of(pod, rows), list[tuple[Hold, Mask]]()
         if rows == self._nodes.rows:
             self._kept_out.discard(pod.uid)
-            for hold in self._closed_to(pod, self.handle.group_request(pod)):
+            for hold in self._closed_to(pod, self.handle.group_request(pod), state):
                 if len(found := hold.room.refused_rows(request, self._nodes)):
                     refused.append((hold, mask := np.zeros(rows.stop - rows.start, np.bool_)))
                     mask[found] = True
         elif info := self._nodes.by_row[rows.start]:
             # A search for victims asks about many nodes, and few are held, so that is checked first.
-            for hold in (hold for hold in self._holds.values() if hold.room.refuses(request, info)):
-                if not self._is_open(hold, pod, self.handle.group_request(pod)):
-                    refused.append((hold, np.ones(1, np.bool_)))
+            holds = [hold for hold in self._holds.values() if hold.room.refuses(request, info)]
+            for hold in self._closed_to(pod, self.handle.group_request(pod), state, holds) if holds else ():
+                refused.append((hold, np.ones(1, np.bool_)))
         if not refused:
             return ()
         self._kept_out.add(pod.uid)
-        need = self._node_need(pod)
+        if (need := state.get(_RoomOnNode)) is None:
+            state.put(need := self._node_need(pod))
         # A preemptor would have to evict for the holder too, so it looks elsewhere.
         return [Refusal(m, f"node(s) were held for {_name(h, pod)}", True, need=need) for h, m in refused]
 
@@ -130,13 +133,15 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
     def constraint_of(self, pod: Pod) -> Hashable:
         return self._standing(pod) if pod.uid in self._kept_out else None
 
-    def limit_refusal(self, pod: Pod, request: Resources) -> str | None:
+    def limit_refusal(self, pod: Pod, request: Resources, state: CycleState) -> str | None:
         """Why the request must leave what is left under a limit, if its quota would otherwise admit it."""
+        if not any(hold.limits for hold in self._holds.values()):
+            return None
         draws = draws_of(self.handle, pod, pod, request)
         if not draws or any(draw.binds and draw.amount > draw.left for draw in draws.values()):
             return None
         held = dict.fromkeys(draws, 0)
-        for hold in self._closed_to(pod, request):
+        for hold in self._closed_to(pod, request, state):
             for key in hold.limits.keys() & draws.keys():
                 held[key] += hold.limits[key]
                 # The pool owes an entitled pod its min, whoever else waits.
@@ -155,8 +160,16 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
         devices = {name: 1 for _, charge in by_nodes for name in charge}
         return {**devices, **pod.request.on_node} if devices else pod.request.on_node
 
-    def _closed_to(self, pod: Pod, request: Resources) -> Iterator[Hold]:
-        return (hold for hold in self._holds.values() if not self._is_open(hold, pod, request))
+    def _closed_to(
+        self, pod: Pod, request: Resources, state: CycleState, among: Iterable[Hold] | None = None
+    ) -> Iterator[Hold]:
+        if (is_open := state.get(_OpenHolds)) is None:
+            state.put(is_open := _OpenHolds())
+        for hold in self._holds.values() if among is None else among:
+            if hold not in is_open:
+                is_open[hold] = self._is_open(hold, pod, request)
+            if not is_open[hold]:
+                yield hold
 
     def _is_open(self, hold: Hold, pod: Pod, request: Resources) -> bool:
         if pod.priority > hold.holder.priority or self._is_own(hold, pod) or self._ends_in_time(pod, hold):
@@ -165,9 +178,17 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
             return True
         if (own := self._hold_of(pod)) and own.rank < hold.rank:  # or two holders could keep each other out
             return True
-        if not self._is_entitled(pod, request, hold.holder):
-            return False
-        return not self._is_entitled(hold.holder, hold.request, pod, len(hold.members))
+        return self._is_entitled(pod, request, hold.holder) and not self._holder_is_entitled(hold, pod)
+
+    def _holder_is_entitled(self, hold: Hold, against: Pod) -> bool:
+        """As it was before the attempt's trial. Or a victim of the holder's quota could close the hold."""
+        group, in_trial = self.handle.waiting_group(against.uid), self.handle.ledger.in_trial
+        if not in_trial and group is not self._holders_entitled[0]:
+            self._holders_entitled = group, {}
+        known = self._holders_entitled[1] if group and group is self._holders_entitled[0] else {}
+        if not (in_trial and hold in known):
+            known[hold] = self._is_entitled(hold.holder, hold.request, against, len(hold.members))
+        return known[hold]
 
     def _is_own(self, hold: Hold, pod: Pod) -> bool:
         return pod.uid in hold.group.members or pod.uid in hold.uids
@@ -207,13 +228,9 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
         levels = (level for accounts in self._accounts_for(pod) for level in accounts.levels(pod))
         return ANY_HOLD, *map(level_topic, levels)
 
-    def _node_need(self, pod: Pod) -> Need:
+    def _node_need(self, pod: Pod) -> "_RoomOnNode":
         offered = self._nodes
-        request = {
-            r: n
-            for r, n in pod.request.on_node.items()
-            if r == PODS or offered.allocatable(r, offered.rows).any()
-        }
+        request = {r: n for r, n in pod.request.on_node.items() if r == PODS or offered.is_offered(r)}
         scarce = max(request, key=lambda name: ("/" in name, name != PODS))
         constraints = [p for p in self.handle.plugins(pod, "filter") if isinstance(p, NodeConstraint)]
         return _RoomOnNode(
@@ -234,6 +251,10 @@ def _name(hold: Hold, told: Pod) -> str:
 
 def _own_topics(event: ClusterEvent[Any]) -> Iterable[Hashable]:
     return event.topics if isinstance(event, HoldEvent) else ()
+
+
+class _OpenHolds(dict[Hold, bool]):
+    """Whether each hold is open to the pod. A search for victims asks again and again."""
 
 
 @dataclass(frozen=True)
@@ -268,4 +289,4 @@ class _RoomUnderHold(Need):
         return HELD_LIMITS, *self.own_topics
 
     def met(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
-        return self.plugin.limit_refusal(pod, self.request) is None
+        return self.plugin.limit_refusal(pod, self.request, CycleState()) is None
