@@ -84,7 +84,8 @@ def test_the_loan_is_spent_on_the_pod_that_cannot_move(names):
     assert world.node_of("b/p") == "n1"
 
 
-def test_a_long_search_with_moves_comes_to_an_end():
+def test_a_long_search_with_moves_comes_to_an_end(monkeypatch):
+    monkeypatch.setattr("berth.core.preemption.search.WORK_PER_SLICE", 300)
     full = [m for i in range(3, 120) for m in (node(f"n{i}", gpu=4), owned(f"a/p{i}", on=f"n{i}", gpu=4))]
     few = owned("a/small", on="n1", gpu=1, priority=1), pod("a/stays", on="n2", gpu=1)
     world = two_nodes(quota("a", gpu(999)), *full, *few, pod("b/p", gpu=4))

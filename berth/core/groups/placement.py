@@ -18,7 +18,7 @@ from berth.core.pausing import WORK_OF_A_CHANGE, WORK_OF_ALL_NODES, WORK_OF_ONE_
 from berth.core.placement import diagnose, passes_filters, pre_filter, run_post_filters
 from berth.core.preemption.cursors import SearchCursors
 from berth.core.preemption.engine import PreemptionEngine
-from berth.core.preemption.search import SearchScope
+from berth.core.preemption.search import WITH_MOVES, SearchScope
 from berth.core.profile import Profile
 from berth.core.result import MemberResult, ScheduleResult, making_room_on
 from berth.core.state import SchedulerState
@@ -99,6 +99,7 @@ class MemberPlacer:
         self._rankings: dict[MemberClass, _Ranking] = {}
         self._taken: dict[MemberClass, Counts] = {}  # how many of each class each node has been given
         self._most: dict[MemberClass, Counts] = {}  # how many it could take without other pods
+        self._in_vain: dict[MemberClass, set[str]] = {}  # see `SearchScope`
 
     def place(self, members: Sequence[Member], commonest: MemberClass) -> Pausable[GroupPlacement]:
         """Members past the attempt's count are spares, which stand in for those of a class without room."""
@@ -196,7 +197,9 @@ class MemberPlacer:
                 self._most[member_class] = count_room(self._profile, pod, within, emptied=True)
             within = within & (taken < self._most[member_class])
         attempt.spend(WORK_OF_ALL_NODES)
-        scope = attempt.engine.scope = SearchScope(attempt.cursors, within, attempt.may_evict)
+        # Each victim only lessens the right to take others. But what a quota lacks, victims anywhere ease.
+        in_vain = self._in_vain.setdefault(member_class, set()) if result.refused else None
+        scope = attempt.engine.scope = SearchScope(attempt.cursors, within, attempt.may_evict, in_vain)
         run_post_filters(self._profile, pod, state, result)
         if result.search_unfinished:
             raise OutOfWorkError
@@ -205,7 +208,10 @@ class MemberPlacer:
     def _add_to_trial(self, member: MemberResult, member_class: MemberClass) -> Pausable[Holding]:
         """Shows the next member the cluster as it will be, with this one placed and its victims gone."""
         if plan := member.result.plan:
-            present = filter(None, map(self._ledger.holdings.get, sorted(leaving(plan))))
+            present = list(filter(None, map(self._ledger.holdings.get, sorted(leaving(plan)))))
+            freed = {holding.node.name + suffix for holding in present for suffix in ("", WITH_MOVES)}
+            for names in self._in_vain.values():
+                names -= freed
             yield from for_each(self._trial.remove, present)
         holding = self._trial.add(member.pod, member.node)
         if self._preempt:

@@ -11,6 +11,8 @@ from itertools import chain
 from berth.core.pausing import WORK_OF_A_CHANGE
 from berth.core.preemption.greedy_pass import GreedyPass, VictimGroup, is_unresolvable
 from common.accounting.holding import Holding
+from common.framework.status import Refusal
+from common.objects.resources import add
 
 MOST_SETS = 128  # of victims, that one pass tries
 MOST_KINDS = 32  # of victims. Pods of one kind can stand in for one another, so only one is tried.
@@ -45,7 +47,7 @@ class BacktrackingPass(GreedyPass):
         refusals = self._preemptor.refusals_on(self._info, len(taken))
         if not refusals and not self._rules.shortfall(self._contested):
             return [group for _, group in taken]
-        for kind, group in () if is_unresolvable(refusals) else self._next_groups(taken, bool(refusals)):
+        for kind, group in () if is_unresolvable(refusals) else self._next_groups(taken, refusals):
             self._preemptor.work += WORK_OF_A_CHANGE * len(group)
             self._trial.remove_all(group)
             order = self._find_order([*taken, (kind, group)])
@@ -55,21 +57,31 @@ class BacktrackingPass(GreedyPass):
         return None
 
     def _next_groups(
-        self, taken: list[tuple[int, VictimGroup]], node_refuses: bool
+        self, taken: list[tuple[int, VictimGroup]], refusals: list[Refusal]
     ) -> Iterator[tuple[int, VictimGroup]]:
         """One victim of each kind that would help, and would make a set that has not been tried."""
         counts = Counter(kind for kind, _ in taken)
         spent = self._budgets_spent + Counter(
             budget.key for _, group in taken for victim in group for budget in self._budgets.covering(victim)
         )
+        groups: dict[int, VictimGroup] = {}
+        freeable: dict[str, int] = {}
         for kind, alike in enumerate(self._kinds):
-            key = frozenset((counts + Counter([kind])).items())
-            if counts[kind] == len(alike) or key in self._tried or len(self._tried) >= MOST_SETS:
+            if not (left := alike[counts[kind] :]):
                 continue
-            victim = alike[counts[kind]]
-            helps = (node_refuses and victim.node is self._info) or self._rules.eases(victim, self._contested)
-            group = self._group_of(victim, unchecked=False) if helps else None
+            helps = (refusals and left[0].node is self._info) or self._rules.eases(left[0], self._contested)
+            group = self._group_of(left[0], unchecked=False) if helps else None
             if group and self._is_allowed(group, bool(self._budgets.violations(group, spent))):
+                groups[kind] = group
+                add(freeable, self._freed_by(group)[0], len(left))
+        # A victim that may not be taken now may not be taken after any others either.
+        info, request = self._info, self._preemptor.pod.request.on_node
+        short = request.keys() & info.allocatable.keys() & {r for one in refusals for r in one.resources}
+        if any(info.free(name) + freeable.get(name, 0) < request[name] for name in short):
+            return
+        for kind, group in groups.items():
+            key = frozenset((counts + Counter([kind])).items())
+            if key not in self._tried and len(self._tried) < MOST_SETS:
                 self._tried.add(key)
                 yield kind, group
 

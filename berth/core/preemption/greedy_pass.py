@@ -114,7 +114,7 @@ class GreedyPass:
             relief = on_node + _share(eased, shortfall)
             useless = bool(deficit) and not on_node
             # The right to take a pod outright runs out, so it is used first on those that cannot move.
-            rank = useless, _moves(group), victim not in self._preemptor.unmovable
+            rank = useless, _moves(group), self._can_move(victim)
             ranked.append(((*rank, *self._rank(victim, group, violates, breaks, relief)), relief, group))
             harmless += not (violates or breaks)
             if not self._refusals and (harmless >= _HARMLESS_COMPARED or len(ranked) >= _MOST_COMPARED):
@@ -135,9 +135,13 @@ class GreedyPass:
         if not _moves(group):
             return not (violates and self._rules.strict_budgets)
         victim, *others = group
-        if violates or others or not self._refusals or victim in self._preemptor.unmovable:
+        if violates or others or not self._refusals:
             return False
-        return self._preemptor.replacements.can_be_checked(victim, self._preemptor.pod)
+        moved = (next(iter(taken)).pod for taken in self._taken if _moves(taken))
+        return sum(pod.shape is victim.pod.shape for pod in moved) < self._preemptor.room_to_move(victim)
+
+    def _can_move(self, victim: Holding) -> bool:
+        return self._preemptor.may_move_pods and self._preemptor.room_to_move(victim) > 0
 
     def _moved_pods_fit(self) -> bool:
         """If not, the next pass moves neither those without room nor any more of their shapes."""

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from berth.core.groups.classes import ClassRoom
 from berth.core.placement import find_node
 from berth.core.profile import Profile
 from common.accounting.holding import Holding
 from common.accounting.ledger import Ledger
+from common.framework.groups import Counts
 from common.framework.status import CycleState
 from common.objects.pod import Pod
 
@@ -24,6 +26,15 @@ class Replacements:
         """Not if its replacement would wait for a group, or need a new claim."""
         profile = self._profiles.get(victim.pod.scheduler_name) or self._profiles[preemptor.scheduler_name]
         return not (profile.group_key(victim.pod) or victim.pod.shape.has_resource_claims)
+
+    def room_for(self, victim: Holding, preemptor: Pod) -> Counts:
+        """At most how many more pods like the victim each node could take now."""
+        like = self._replacement(victim.pod, preemptor)
+        with self._ledger.trial() as trial:
+            trial.remove(victim)  # for its quota's sake
+            room = ClassRoom(self._profiles[like.scheduler_name], like, self._ledger.nodes).now
+        room[victim.node.row] = max(room[victim.node.row] - 1, 0)
+        return room
 
     def without_room(self, moved: Iterable[Holding], preemptor: Pod) -> list[Holding]:
         """With the victims off the ledger and the preemptors on it: those whose replacements would wait."""

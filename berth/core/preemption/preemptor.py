@@ -1,21 +1,23 @@
 """A pod that needs victims, and what its plans cost."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from berth.core.pausing import WORK_OF_ONE_NODE
+from berth.core.pausing import WORK_OF_ALL_NODES, WORK_OF_ONE_NODE
 from berth.core.preemption.budgets import Budgets
 from berth.core.preemption.moves import Replacements
 from common.accounting.holding import Holding, NodeInfo
 from common.accounting.ledger import Ledger
-from common.framework.preemption import Plan, VictimRules
+from common.framework.groups import Counts
+from common.framework.preemption import IfReplaceable, Plan, VictimRules
 from common.framework.status import Refusal
 from common.objects.pod import Pod
 from common.objects.quantity import UNIT
 from common.objects.resources import Resources
+from common.objects.shape import Shape
 
 
 class PlanCost(NamedTuple):
@@ -53,8 +55,10 @@ class Preemptor:
     evicted_with: Callable[[Holding], Collection[Holding]]  # the rest of a victim's own group
     run_filters: Callable[[NodeInfo], list[Refusal]]
     replacements: Replacements
+    may_move_pods: bool  # see `VictimRules.with_moves`
     work: int = 0  # so far in this slice
     unmovable: set[Holding] = field(default_factory=set)  # those whose replacements have found no room
+    _room_for_moves: dict[Hashable, tuple[Counts, int]] = field(default_factory=dict)  # and its sum
 
     def refusals_on(self, info: NodeInfo, victims: int = 0) -> list[Refusal]:
         """The NUMA filter goes over the `victims` that have been removed, so each adds to the work."""
@@ -75,18 +79,48 @@ class Preemptor:
         A profile may ignore some resources, so only those count that a filter has named as `short`.
         """
         self.work += 1 + len(info.holdings) // 16
-        removable = self.reachable_on(info) + [h for h in info.holdings.values() if h.departing]
+        removable = self._takeable_or_movable(info, short) if self.may_move_pods else self.reachable_on(info)
+        removable += (holding for holding in info.holdings.values() if holding.departing)
         return all(
             info.free(name) + sum(h.pod.request.on_node.get(name, 0) for h in removable) >= amount
             for name, amount in self.pod.request.on_node.items()
             if name in short and info.free(name) < amount
         )
 
+    def _takeable_or_movable(self, info: NodeInfo, short: Set[str]) -> list[Holding]:
+        """With moves nearly every pod is in reach, but a busy cluster has room for few of them."""
+        if not any(map(self.room_to_move, reachable := self.reachable_on(info))):
+            return []  # the search without moves has failed here
+        rules, found, moved = self.rules.on_node(info), [], Counter[Shape]()
+        contested = frozenset(short).union(rules.shortfall(frozenset(short)))
+        for holding in reachable:
+            self.work += 1
+            if isinstance(rules.may_take(holding, contested), IfReplaceable):
+                moved[holding.pod.shape] += 1
+                if moved[holding.pod.shape] > self.room_to_move(holding):
+                    continue
+            found.append(holding)
+        return found
+
+    def room_to_move(self, victim: Holding) -> int:
+        """At most how many pods like the victim the other nodes could take."""
+        pod = victim.pod
+        if victim in self.unmovable or not self.replacements.can_be_checked(victim, self.pod):
+            return 0
+        if (alike := (pod.namespace, pod.priority, pod.shape)) not in self._room_for_moves:
+            self.work += WORK_OF_ALL_NODES
+            room = self.replacements.room_for(victim, self.pod)
+            self._room_for_moves[alike] = room, int(room.sum())
+        room, total = self._room_for_moves[alike]
+        return total - int(room[victim.node.row])
+
     def reachable_on(self, info: NodeInfo) -> list[Holding]:
+        ceiling = self.reach.get
         return [
             holding
             for holding in info.holdings.values()
-            if holding.pod.priority < self.reach.get(holding.pod.namespace, -inf) and not holding.terminating
+            if holding.pod.priority < ceiling(holding.pod.metadata.namespace, -inf)
+            and not holding.terminating
         ]
 
     def devices_of(self, victims: Iterable[Holding]) -> int:

@@ -37,6 +37,7 @@ _ENOUGH, _ENOUGH_IF_HARMFUL = 16, 100
 _ENOUGH_FOR_A_MEMBER = 4  # a group makes a search for each member
 _FEW_NODES = 256  # to rank this many costs less than to look for them among all the possible victims
 _LOOKAHEAD = 2048  # the possible victims among which those that go alone are put first
+WITH_MOVES = " with moves"  # follows the name of a node that was tried in vain with moves too
 _NO_PLAN = "no permitted evictions would make room"
 
 
@@ -47,6 +48,8 @@ class SearchScope:
     cursors: SearchCursors | None = None  # with these, it stops after a slice of its work and saves its place
     within: Mask | None = None  # the nodes for a member of a group. None is all nodes, for a lone pod.
     may_evict: bool = True  # or else a plan can only await pods that are departing anyway
+    # The names of the nodes on which an earlier member like this one found no plan. The search adds its own.
+    in_vain: set[str] | None = None
     work: int = 0  # each search adds its own
 
 
@@ -141,6 +144,7 @@ class Search:
             self._evicted_with,
             self._refusals_on,
             self._replacements,
+            self._moves,
         )
 
     def _best_plan(
@@ -150,11 +154,12 @@ class Search:
         enough = _ENOUGH if self._scope.within is None else _ENOUGH_FOR_A_MEMBER
         equivalence = FailedSearch.of(self._pod, self._profile.plugins)
         if self._tried is None:
-            self._tried = cursors.take(self._pod, equivalence) if cursors else set()
-        tried, suffix = self._tried, " with moves" if self._moves else ""
+            self._tried = set() if self._scope.in_vain is None else self._scope.in_vain
+            self._tried |= cursors.take(self._pod, equivalence) if cursors else set()
+        tried = self._tried
         best: Candidate | None = None
         compared = 0
-        for info in (info for info in nodes if info.name + suffix not in tried):
+        for info in (info for info in nodes if not self._was_tried(info)):
             if preemptor.work >= WORK_PER_SLICE:
                 if best:
                     break
@@ -172,7 +177,7 @@ class Search:
             else:
                 found = best_on(preemptor, info)
             if found is None:
-                tried.add(info.name + suffix)
+                tried.add(self._name_of_try(info))
                 continue
             cost, _ = best = found if best is None or found.cost < best.cost else best
             compared += 1
@@ -186,6 +191,12 @@ class Search:
                 self._put_off = True
                 return self._diagnosis([(rules, limited)])
         return best.plan
+
+    def _name_of_try(self, info: NodeInfo) -> str:
+        return info.name + WITH_MOVES if self._moves else info.name
+
+    def _was_tried(self, info: NodeInfo) -> bool:
+        return self._name_of_try(info) in (self._tried or ())
 
     def _no_victims(self, message: str, *, searched: bool) -> NoVictims:
         refusals = [(r, r.no_victims(message, searched=searched)) for r in self._each_plugins_rules]
@@ -258,8 +269,9 @@ class Search:
     def _ranked_nodes(self, preemptor: Preemptor, among: Mask) -> Iterator[NodeInfo]:
         """The nodes that have pods in reach: the lowest priority first, and then the fewest evictions."""
         ranked = []
-        for row in np.flatnonzero(among).tolist():
-            if victims := preemptor.reachable_on(self._ledger.nodes.at(row)):
+        for row in np.flatnonzero(among).tolist() if preemptor.reach else ():
+            info = self._ledger.nodes.at(row)
+            if not self._was_tried(info) and (victims := preemptor.reachable_on(info)):
                 lowest = min(holding.pod.priority for holding in victims)
                 ranked.append((lowest, sum(len(self._evicted_with(h)) or 1 for h in victims), row))
                 preemptor.work += 1

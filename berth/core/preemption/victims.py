@@ -33,7 +33,7 @@ def _passes(preemptor: Preemptor, info: NodeInfo) -> Iterator[Candidate | None]:
     if first.skipped_larger and not took_all:
         top_priority = candidate.cost.top_priority if candidate else inf
         yield (second := GreedyPass(preemptor, info, largest_up_to=top_priority).run())
-    if not (candidate or second) and first.another_order_may_help:
+    if not (candidate or second or preemptor.may_move_pods) and first.another_order_may_help:
         yield BacktrackingPass(preemptor, info).run()
     # Amounts do not say which pods share a NUMA zone or a port. So find sets that would do if
     # all could be taken, and then see whether they can.
