@@ -72,6 +72,7 @@ class NodeResourceTopologyMatch(
         self._snapshot = handle.shared(Snapshot)
         self._cache = self._snapshot.cache
         self._cache.configure(args)
+        self._reports = handle.lister(NODE_RESOURCE_TOPOLOGY)
 
     def events_to_register(self) -> Sequence[Registration[Any]]:
         return (
@@ -85,7 +86,7 @@ class NodeResourceTopologyMatch(
         return ()
 
     def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
-        if (request := aligned_request(pod.shape)) is None:
+        if (request := aligned_request(pod.shape)) is None or self._refuses_nothing(request):
             return ()
         need = self._need(pod, state)
         if rows.stop - rows.start == 1:
@@ -99,7 +100,7 @@ class NodeResourceTopologyMatch(
         return self._with_skipped(results, refusals, candidates(), need) if results.skipped else refusals
 
     def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
-        if (request := aligned_request(pod.shape)) is None:
+        if (request := aligned_request(pod.shape)) is None or not self._reports:
             return None
         results, strategy = state.get(FilterResults), self._args.scoring_strategy
         if results and results.rows == self._nodes.rows:
@@ -134,6 +135,12 @@ class NodeResourceTopologyMatch(
 
     def describer(self) -> ZoneDescriber:
         return ZoneDescriber(self)
+
+    def _refuses_nothing(self, request: AlignedRequest) -> bool:
+        """On a cluster without an exporter, unless the args demand reports or a kubelet rejected the like."""
+        args = self._args
+        demands_reports = args.unreported_nodes == "Refuse" or args.required_resources
+        return not (self._reports or demands_reports or self._cache.guard.closed_to(request))
 
     # One node.
 
@@ -228,9 +235,10 @@ class NodeResourceTopologyMatch(
         for refusal in closed:
             full &= ~refusal.mask
         explain = partial(self._explain, request)
-        if anywhere(too_small := full & results.columns.too_small(request, results.rows)):
+        if anywhere(too_small := results.columns.too_small(request, results.rows, full)):
             closed.append(Refusal(too_small, explain, unresolvable=True, need=need))
-        return [*closed, Refusal(full & ~too_small, explain, resources=tuple(request.peak), need=need)]
+            full ^= too_small
+        return [*closed, Refusal(full, explain, resources=tuple(request.peak), need=need)]
 
     def _closed_nodes(self, results: FilterResults) -> Iterator[tuple[Mask | list[int], Any]]:
         """Like `_closed`, for all nodes: those that refuse the pod whatever their zones hold, and why."""

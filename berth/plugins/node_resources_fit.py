@@ -112,22 +112,25 @@ class NodeResourcesFit(SpecOnlyPlugin, FilterPlugin, ScorePlugin, RoomPlugin):
         request = self._checked(pod)
         if rows.stop - rows.start == 1 and (info := self._nodes.by_row[rows.start]):
             return self._filter_one(pod, request, info)
-        nodes, shortages = self._nodes, []
+        nodes, provided, shortages = self._nodes, self._provided(pod), []
         for name, amount in request.items():
-            short = nodes.allocatable(name, rows) - nodes.requested(name, rows) < amount
-            if anywhere(short) and name in self._provided(pod):
-                short &= nodes.allocatable(name, rows) > 0
+            allocatable = nodes.allocatable(name, rows)
+            short = allocatable - nodes.requested(name, rows) < amount
+            if name in provided:
+                short &= allocatable > 0
             if anywhere(short):
-                shortages.append((int(np.count_nonzero(short)), name, short))
+                shortages.append((np.count_nonzero(short), name, short, allocatable))
         if not shortages:
             return ()
         need, refusals = self._need(pod, request, max(shortages)[1]), []
-        for count, name, short in shortages:
-            too_small = short & (nodes.allocatable(name, rows) < request[name])
-            if unresolvable := np.count_nonzero(too_small):
+        for _, name, short, allocatable in shortages:
+            if anywhere(too_small := allocatable < request[name]) and anywhere(
+                too_small := too_small & short
+            ):
                 refusals.append(_shortage(too_small, name, True, need))
-            if unresolvable < count:
-                refusals.append(_shortage(short ^ too_small if unresolvable else short, name, False, need))
+                short ^= too_small
+            if anywhere(short):
+                refusals.append(_shortage(short, name, False, need))
         return refusals
 
     def room_for(self, pod: Pod, *, emptied: bool = False) -> Counts:

@@ -34,10 +34,11 @@ class _Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.reusable = False
         self.idle_since = 0.0
-        self._parser = httptools.HttpResponseParser(self)
         self._reply: asyncio.Future[Reply] | None = None
         self._headers: dict[bytes, bytes] = {}
         self._body: list[bytes] = []
+        self.on_header, self.on_body = self._headers.__setitem__, self._body.append
+        self._parser = httptools.HttpResponseParser(self)
         self._ends_with_connection = False
 
     def is_usable(self, now: float) -> bool:
@@ -78,25 +79,27 @@ class _Connection(asyncio.Protocol):
         self.fail(CUT)
 
     def on_message_begin(self) -> None:
-        self.reusable, self._headers, self._body = False, {}, []
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.lower()] = value
+        self.reusable = False
+        self._headers.clear()
+        self._body.clear()
 
     def on_headers_complete(self) -> None:
-        self._ends_with_connection = self._headers.keys().isdisjoint(
-            (b"content-length", b"transfer-encoding")
+        self._ends_with_connection = not (
+            self._parser.should_keep_alive()
+            or self._header(b"content-length")
+            or self._header(b"transfer-encoding")
         )
-
-    def on_body(self, part: bytes) -> None:
-        self._body.append(part)
 
     def on_message_complete(self) -> None:
         self._ends_with_connection = False
         if (status := self._parser.get_status_code()) >= 200 and self._reply and not self._reply.done():
             self.reusable = self._parser.should_keep_alive()
-            retry_after = self._headers.get(b"retry-after", b"").decode("latin-1")
+            retry_after = self._header(b"retry-after") if status >= 300 else ""
             self._reply.set_result(Reply(status, b"".join(self._body), retry_after))
+
+    def _header(self, wanted: bytes) -> str:
+        values = (value for name, value in self._headers.items() if name.lower() == wanted)
+        return next(values, b"").decode("latin-1")
 
 
 class Connections:

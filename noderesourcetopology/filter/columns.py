@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from common.accounting.columns import Column, Mask, everywhere
+from common.accounting.columns import Column, Mask, anywhere, everywhere
 from common.accounting.nodes import NodeTable
 from common.objects.resources import Resources
 from crds.noderesourcetopology import Layout, Policy
@@ -91,7 +91,10 @@ class ZoneColumns:
         self._pod_scope = nodes.column(np.bool_)
         self._no_policy = nodes.column(np.bool_)
         self._lenient_pair = nodes.column(np.bool_)
+        # A container that fits none of the zones in the columns is rejected.
+        self._one_zone_only = nodes.column(np.bool_)
         self._any_without_policy = False
+        self._fits_any_machine: dict[str, float] = {}  # by resource: the least `_LARGEST` that was written
         self.reported = nodes.column(np.bool_)
         self.zone_count = nodes.column(np.int64)
         self.max_numa_nodes = nodes.column(np.int64, 8)
@@ -119,6 +122,9 @@ class ZoneColumns:
         self._lenient_pair.values[row] = (
             layout is not None and not layout.policy.strict and len(layout.ids) == 2
         )
+        self._one_zone_only.values[row] = (
+            layout is not None and layout.policy is Policy.SINGLE_NUMA_NODE and len(layout.ids) <= self.depth
+        )
         if layout is None:
             return
         self._any_without_policy |= layout.policy is Policy.NONE
@@ -136,6 +142,7 @@ class ZoneColumns:
                     sum(allocatable),
                 )
             self._resources[resource].values[_NARROW:, row] = tail
+            self._fits_any_machine[resource] = min(self._fits_any_machine.get(resource, UNLISTED), tail[1])
 
     def lists(self, resource: str, rows: slice) -> Mask:
         if resource not in self._resources:
@@ -146,12 +153,13 @@ class ZoneColumns:
     def free(self, resource: str, rows: slice) -> Floats:
         return self._resources[resource].values[: self.depth, rows]
 
-    def too_small(self, request: AlignedRequest, rows: slice) -> Mask:
+    def too_small(self, request: AlignedRequest, rows: slice, among: Mask) -> Mask:
         """The rows where some container asks for more than even the empty machine could give it."""
-        mask = np.zeros_like(self.reported.values[rows])
+        mask = np.zeros(len(among), np.bool_)
         for step in request.steps:
-            for resource, amount in self._known(step.amounts).items():
-                mask |= self._resources[resource].values[_LARGEST, rows] < amount
+            for resource, amount in step.amounts.items():
+                if amount > self._fits_any_machine.get(resource, UNLISTED):
+                    mask |= among & (self._resources[resource].values[_LARGEST, rows] < float(amount))
         return mask
 
     def nearness(self, request: AlignedRequest, rows: NDArray[np.intp]) -> Floats:
@@ -174,11 +182,11 @@ class ZoneColumns:
         regular = self._regular.values[rows]
         if len(request.steps) > 1:
             regular = regular & ~self._may_be_freer.values[rows]
-        if not everywhere(fit.admitted):
-            for resource, amount in amounts.items():
-                fit.refused |= self._resources[resource].values[_TOTAL, rows] < amount
+        for resource, amount in () if everywhere(fit.admitted | fit.refused) else amounts.items():
+            fit.refused |= self._resources[resource].values[_TOTAL, rows] < amount
+        if not everywhere(regular):
             fit.refused &= regular
-        fit.admitted &= regular
+            fit.admitted &= regular
         return fit
 
     def _known(self, amounts: Resources) -> dict[str, float]:
@@ -191,9 +199,10 @@ class ZoneColumns:
         refused = ~found
         if request.pod_amounts != request.peak:  # hugepages that only init or sidecar containers ask for
             return Fit(np.zeros_like(found), np.zeros_like(found), zones, amounts)
-        if not everywhere(found):
-            spread = self._spreads(refused, pools, amounts, rows) if len(request.steps) == 1 else None
-            refused &= self._must_fit_one_zone(amounts, rows, by_memory=len(request.steps) == 1)
+        one_container = len(request.steps) == 1
+        if not everywhere(found | self._one_zone_only.values[rows] if one_container else found):
+            spread = self._spreads(refused, pools, amounts, rows) if one_container else None
+            refused &= self._must_fit_one_zone(amounts, rows, by_memory=one_container)
             if spread is not None:
                 zones[:2] |= spread
                 settled = settled | spread
@@ -267,7 +276,7 @@ class ZoneColumns:
     ) -> Mask | None:
         """The rows where a container that fits neither of two zones is admitted into both."""
         spreads: Mask = no_zone & self._lenient_pair.values[rows]
-        if not spreads.any():
+        if not anywhere(spreads):
             return None
         for resource, amount in amounts.items():
             spreads &= self._resources[resource].values[_TOTAL, rows] >= amount
@@ -276,7 +285,7 @@ class ZoneColumns:
 
     def _must_fit_one_zone(self, amounts: dict[str, float], rows: slice, *, by_memory: bool) -> Mask:
         """The rows that reject these amounts unless one of the zones in the columns has them."""
-        narrow = np.zeros_like(self.reported.values[rows])
+        narrow = np.zeros(rows.stop - rows.start, np.bool_)
         none_deeper = narrow.copy()
         # Memory and hugepages may each fit a zone while no zone fits both.
         several = sum(map(is_memory, amounts)) > 1

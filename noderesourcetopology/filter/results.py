@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from common.accounting.columns import Mask, everywhere
+from common.accounting.columns import Mask, anywhere
 from common.accounting.nodes import NodeTable
 from common.framework.status import Scores
 from noderesourcetopology.args import ScoringStrategy
@@ -49,8 +49,7 @@ class FilterResults:
         self._placed: dict[int, tuple[Machine, Placement]] = {}
         for index in self.indexes_of(cache.trials) if cache.trials else ():
             fit.admitted[index] = fit.refused[index] = False
-        if not everywhere(fit.admitted):
-            undecided = fit.undecided
+        if anywhere(undecided := fit.undecided):
             if np.count_nonzero(undecided) > _FEW_NODES or self._survey.admitting:
                 undecided &= candidates()
             self._evaluate_each(np.flatnonzero(undecided).tolist(), uid)
