@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from prometheus_client.core import CounterMetricFamily, Metric, SummaryMetricFamily
-from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
 from common.accounting.holding import Holding, State
 from common.framework.handle import Handle
+from common.framework.metrics import StepwiseCollector
 from common.objects.pod import Pod
 from common.objects.quantity import UNIT
 from elasticquota.cache import QuotaCache
@@ -43,7 +43,7 @@ class _Account:
         self.totals[counter, resource] = self.totals.get((counter, resource), 0) + amount
 
 
-class QuotaAccounting(Collector):
+class QuotaAccounting(StepwiseCollector):
     """Integrates each quota's usage over time. A change costs work only for the quotas that it concerns."""
 
     def __init__(self, handle: Handle) -> None:
@@ -55,13 +55,8 @@ class QuotaAccounting(Collector):
         self._cache.edit_listeners.append(self._tree_edited)
         handle.metrics.register(self)
 
-    def describe(self) -> Iterable[Metric]:
-        """Without this the registry would call `collect` at once, and so before the lists are in."""
-        return ()
-
-    def collect(self) -> Iterator[Metric]:
-        self._started = True
-        self._accrue(self._cache.tree.quotas.values())
+    def collect_in_steps(self) -> Iterator[Metric | None]:
+        self._start()
         families = {
             name: CounterMetricFamily(f"berth_quota_{name}", text) for name, text in _BY_RESOURCE.items()
         }
@@ -75,7 +70,12 @@ class QuotaAccounting(Collector):
         caused = CounterMetricFamily(
             "berth_quota_evictions_caused", "Pods evicted for its pods.", labels=names
         )
-        for key, account in self._accounts.items():
+        for key in list(self._cache.tree.quotas):
+            yield None
+            if (quota := self._cache.tree.quotas.get(key)) is None:
+                continue
+            self._accrue([quota])
+            account = self._accounts[key]
             namespace, name = values = key.split("/", 1)
             waits.add_metric(values, account.waits, account.wait_seconds)
             suffered.add_metric(values, account.evictions_suffered)
@@ -85,10 +85,14 @@ class QuotaAccounting(Collector):
                 families[counter].samples.append(Sample(f"berth_quota_{counter}_total", labels, total / UNIT))
         yield from (*families.values(), waits, suffered, caused)
 
-    def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
-        if new and new.state is State.ASSUMED and not self._started:
+    def _start(self) -> None:
+        if not self._started:
             self._started = True
             self._accrue(self._cache.tree.quotas.values())
+
+    def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
+        if new and new.state is State.ASSUMED:
+            self._start()
         if not self._started or not (holding := new or old):
             return
         levels = self._levels(holding.pod)

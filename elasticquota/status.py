@@ -1,15 +1,15 @@
 """What users see of their quotas: their status, warning events and metrics."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from itertools import islice
 
 from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
 from common.framework.decisions import RecordEvent, WriteStatus
 from common.framework.handle import Handle, Timer
+from common.framework.metrics import StepwiseCollector
 from common.objects.quantity import UNIT, QuantityError
 from common.objects.resources import PODS, add, format_resources, parse_resources
 from crds.elasticquota import ELASTIC_QUOTA
@@ -34,7 +34,7 @@ def reported_usage(quota: Quota) -> dict[str, int]:
     }
 
 
-class StatusReporter(Collector):
+class StatusReporter(StepwiseCollector):
     """Writes the status and the events of the quotas that changed, and serves the quota metrics."""
 
     def __init__(self, handle: Handle) -> None:
@@ -51,7 +51,7 @@ class StatusReporter(Collector):
         self._cache.edit_listeners.append(self._note_edit)
         handle.metrics.register(self)
 
-    def collect(self) -> Iterator[Metric]:
+    def collect_in_steps(self) -> Iterator[Metric | None]:
         """A quota has series for the resources that it names, and for the pooled ones that it uses."""
         tree = self._cache.tree
         families = [
@@ -64,8 +64,9 @@ class StatusReporter(Collector):
                 ("unmet_min", "The part of its min that the quota's waiting pods ask for and do not have."),
             )
         ]
-        waiting = self._waiting()
-        for quota in tree.quotas.values():
+        waiting = yield from self._waiting()
+        for quota in list(tree.quotas.values()):
+            yield None
             namespace, name = quota.key.split("/", 1)
             asked = waiting.get(quota, {})
             for resource in {*quota.min, *quota.max, *(r for r in quota.usage.used if r in tree.pool)}:
@@ -79,24 +80,19 @@ class StatusReporter(Collector):
                         family.samples.append(Sample(family.name, labels, amount / UNIT))
         yield from families
 
-    def _waiting(self) -> Mapping[Quota, Mapping[str, int]]:
+    def _waiting(self) -> Generator[None, None, Mapping[Quota, Mapping[str, int]]]:
         """What the waiting pods under each quota request. It is complete only for quotas below their min."""
-        by_namespace = self._cache.tree.by_namespace
-        below_min = {
-            quota
-            for quota in self._cache.tree.quotas.values()
-            if any(quota.usage.used.get(resource, 0) < least for resource, least in quota.min.items())
-        }
-        requested: dict[str, dict[str, int]] = {
-            namespace: {} for namespace, quota in by_namespace.items() if not below_min.isdisjoint(quota.path)
-        }
-        for pod in self._handle.waiting_pods() if requested else ():
-            if (sums := requested.get(pod.namespace)) is not None:
-                add(sums, pod.request.exact)
+        below_min: set[Quota] = set()
+        for quota in list(self._cache.tree.quotas.values()):
+            if any(quota.usage.used.get(resource, 0) < least for resource, least in quota.min.items()):
+                below_min.add(quota)
+            yield
         total: dict[Quota, dict[str, int]] = {}
-        for namespace, sums in requested.items():
-            for level in by_namespace[namespace].path if sums else ():
-                add(total.setdefault(level, {}), sums)
+        for pod in list(self._handle.waiting_pods()) if below_min else ():
+            if own := self._cache.tree.by_namespace.get(pod.namespace):
+                for level in below_min.intersection(own.path):
+                    add(total.setdefault(level, {}), pod.request.exact)
+            yield
         return total
 
     def _note(self, keys: Iterable[str] | None) -> None:

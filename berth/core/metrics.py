@@ -2,7 +2,9 @@
 
 import logging
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge, Histogram
+
+from common.framework.metrics import StepwiseRegistry
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +17,7 @@ class CoreMetrics:
     """The core's metrics, in the registry that plugins add theirs to."""
 
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        self.registry = registry = StepwiseRegistry()
         self.attempts = Counter(
             "scheduler_schedule_attempts", "Attempts, by result.", ["profile", "result"], registry=registry
         )

@@ -87,7 +87,9 @@ async def _operate(
 
         await stack.enter_async_context(server.listening())
         if address:
-            await stack.enter_async_context(serve(address, not_ready, lambda: render(metrics.registry)))
+            await stack.enter_async_context(
+                serve(address, not_ready, lambda: render(metrics.registry.collect()))
+            )
         tasks.create_task(conditions.run())
         for informer in cache.informers:
             tasks.create_task(informer.run())

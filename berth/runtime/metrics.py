@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +11,7 @@ from functools import cache
 from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
 
+from common.framework.metrics import StepwiseRegistry
 from common.kube.fairness import in_slices
 
 _TICK_SECONDS = 0.05
@@ -55,9 +56,19 @@ class _OneFamily(Collector):
         return [self.family]
 
 
-async def render(*registries: CollectorRegistry) -> bytes:
-    """Prometheus' text format. The values are read at once, and then formatted in slices."""
-    families = [family for registry in registries for family in registry.collect()]
+async def read(registry: StepwiseRegistry, until_readable: Callable[[], Awaitable[None]]) -> list[Metric]:
+    """The registry's values, read in slices. Each slice first awaits `until_readable`."""
+    families: list[Metric] = []
+    await until_readable()
+    async for family in in_slices(registry.collect_in_steps()):
+        if family:
+            families.append(family)
+        await until_readable()
+    return families
+
+
+async def render(families: Iterable[Metric]) -> bytes:
+    """Prometheus' text format, written in slices."""
     return b"".join(
         [text async for text in in_slices(text for family in families for text in _parts(family))]
     )
@@ -110,9 +121,9 @@ class Metrics:
     def requested(self, method: str, status: int) -> None:
         self._requests(method, status).inc()
 
-    async def exposition(self, core: CollectorRegistry, backlog: Mapping[str, int]) -> bytes:
+    async def exposition(self, core: Iterable[Metric], backlog: Mapping[str, int]) -> bytes:
         """The body of /metrics. `backlog` counts the pending writes of each type."""
         self._pending.clear()
         for name, count in backlog.items():
             self._pending.labels(name).set(count)
-        return await render(core, self._registry)
+        return await render([*core, *self._registry.collect()])

@@ -22,7 +22,7 @@ from berth.core.scheduler import Scheduler
 from berth.errors import UserError
 from berth.runtime.garbage import short_collections
 from berth.runtime.leader_session import Clients, LeaderSession
-from berth.runtime.metrics import Metrics
+from berth.runtime.metrics import Metrics, read
 from berth.runtime.publisher import publishing
 from berth.runtime.quota_watch import warning_of_quotas
 from common.kube.client import Client, RateLimiter
@@ -152,8 +152,10 @@ class _Process:
         return "" if self._lease and self._lease.reachable else "cannot reach the lease"
 
     async def _exposition(self) -> bytes:
+        core = await read(self._scheduler.metrics, self._until_not_paused)
+        return await self._metrics.exposition(core, self._session.backlog() if self._session else {})
+
+    async def _until_not_paused(self) -> None:
+        """A paused attempt has its trial in the ledger, which no metric may show."""
         if self._session:
             await self._session.not_paused.wait()
-        return await self._metrics.exposition(
-            self._scheduler.metrics, self._session.backlog() if self._session else {}
-        )

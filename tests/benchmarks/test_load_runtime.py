@@ -8,7 +8,7 @@ import gc
 import time
 
 import pytest
-from prometheus_client import CollectorRegistry, Gauge
+from prometheus_client import Gauge
 
 from berth.runtime.garbage import short_collections
 from berth.runtime.metrics import render
@@ -55,7 +55,7 @@ def test_reclaims(benchmark, scale):
 
 @pytest.mark.benchmark(group="resizes", timer=time.process_time)
 def test_resizes(benchmark, scale):
-    pods = [running(f"a/p{n}", 1) for n in range(100 * scale)]
+    pods = [running(f"a/p{n}", 1) for n in range(1000 * scale)]
     api = Api([quota("a", max={"cpu": 2 * len(pods)})], pods)
 
     async def work():
@@ -74,7 +74,5 @@ def test_scrape(benchmark, scale):
     gauge = Gauge("g", "", ["quota"], registry=None)
     for n in range(5000 * scale):
         gauge.labels(n).set(n)
-    collected, registry = gauge.collect(), CollectorRegistry()
-    gauge.collect = lambda: collected  # the cost of collecting is each plugin's
-    registry.register(gauge)
-    assert measure(benchmark, lambda: render(registry)).count(b"\n") == 5000 * scale + 2
+    collected = gauge.collect()  # the cost of collecting is each plugin's
+    assert measure(benchmark, lambda: render(collected)).count(b"\n") == 5000 * scale + 2

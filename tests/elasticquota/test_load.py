@@ -5,12 +5,12 @@ import gc
 import pytest
 
 from common.framework.decisions import WriteStatus
+from elasticquota import status
 from elasticquota.admission import Admission
 from elasticquota.cache import QuotaCache
 from elasticquota.preemption.loop_guard import MOST_REMEMBERED, PreemptionLoopGuard
 from elasticquota.preemption.policy import PreemptionPolicy
 from elasticquota.preemption.rules import MOST_AWAITED
-from elasticquota.status import QUOTAS_PER_SLICE
 from elasticquota.tree import versions
 from elasticquota.tree.quotas import Tree
 from tests.builders import namespace, node, pod, pods, quota
@@ -103,14 +103,14 @@ def test_nominees_await_few_of_the_departing_pods_and_all_run_in_the_end():
 
 
 def test_statuses_are_written_in_slices():
-    count = 2 * QUOTAS_PER_SLICE + 1
+    count = 2 * status.QUOTAS_PER_SLICE + 1
     world = cluster(*(quota(f"t{i}", cpu(1)) for i in range(count)))
     written = []
     for _ in range(3):
         world.now = world.scheduler.next_deadline()
         world.scheduler.step()
         written.append(sum(isinstance(one, WriteStatus) for one in world.scheduler.take_decisions()))
-    assert written == [QUOTAS_PER_SLICE, QUOTAS_PER_SLICE, 1]
+    assert written == [status.QUOTAS_PER_SLICE, status.QUOTAS_PER_SLICE, 1]
 
 
 def test_a_quota_has_series_for_what_it_names_or_uses_of_the_pool():
@@ -119,6 +119,24 @@ def test_a_quota_has_series_for_what_it_names_or_uses_of_the_pool():
     [used] = [family for family in world.scheduler.metrics.collect() if family.name == "berth_quota_used"]
     series = {one.labels["resource"]: one.value for one in used.samples if one.labels["namespace"] == "a"}
     assert series == {"cpu": 0, "memory": 0, "nvidia.com/gpu": 1}
+
+
+def test_a_step_of_a_scrape_reads_one_quota_or_pod_and_survives_edits_between_steps(calls):
+    world = cluster(*(quota(f"t{i}", cpu(1), cpu(1)) for i in range(20)), *pods("t0/p", 20, cpu=2))
+    scrape, most, families = world.scheduler.metrics.collect_in_steps(), 0, {}
+    counted = [calls(status, "add"), calls(status, "Sample")]
+    for step, family in enumerate(scrape):
+        most = max(most, sum(map(len, counted)))
+        if step % 20 == 10:
+            world.apply(quota(f"new{step}", cpu(1)), pod(f"t0/more{step}", cpu=2))
+            world.delete("ElasticQuota", f"t{1 + step // 20}/quota")
+        for each in counted:
+            each.clear()
+        if family:
+            families[family.name] = family
+    assert most == 5  # the series of one resource
+    unmet = {one.labels["namespace"]: one.value for one in families["berth_quota_unmet_min"].samples}
+    assert (unmet["t0"], unmet["t19"]) == (1, 0)
 
 
 def test_a_scrape_reads_no_waiting_pod_while_every_min_is_met(calls):

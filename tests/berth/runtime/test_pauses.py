@@ -6,9 +6,11 @@ import time
 import weakref
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 
 from berth.runtime import metrics
 from berth.runtime.garbage import FrozenGarbage, short_collections
+from common.framework.metrics import StepwiseCollector, StepwiseRegistry
 from tests.common.kube.scripted import in_loop
 
 
@@ -22,13 +24,33 @@ async def test_metrics_are_formatted_in_parts_that_add_up_to_the_library_s_text(
     for n in range(1001):
         gauge.labels(n).set(n)
         counter.labels(n).inc()
-    assert await metrics.render(registry) == generate_latest(registry)
+    assert await metrics.render(registry.collect()) == generate_latest(registry)
     registry.unregister(counter)
     monkeypatch.setattr(
         metrics, "generate_latest", lambda one: sizes.append(len(one.family.samples)) or b"\n\n"
     )
-    await metrics.render(registry)
+    await metrics.render(registry.collect())
     assert sizes == [250, 250, 250, 250, 1]
+
+
+@in_loop
+async def test_no_step_of_a_scrape_is_taken_before_the_core_is_readable():
+    happened = []
+
+    class Slow(StepwiseCollector):
+        def collect_in_steps(self):
+            for family in (None, None, GaugeMetricFamily("slow", "", 1)):
+                happened.append("step")
+                yield family
+
+    async def until_readable():
+        happened.append("wait")
+
+    registry = StepwiseRegistry()
+    registry.register(Slow())
+    Gauge("plain", "", registry=registry)
+    assert [family.name for family in await metrics.read(registry, until_readable)] == ["plain", "slow"]
+    assert happened == ["wait", *["wait", "step"] * 3, "wait"]
 
 
 def test_the_longest_step_is_that_of_the_last_two_minutes():
