@@ -66,6 +66,17 @@ def test_start(benchmark, case):
 
 
 @pytest.mark.benchmark(group="refusal", timer=time.process_time)
+def test_plain_decision(benchmark):
+    """The cost of one pod, with which the refusals are compared."""
+    core = cluster()
+
+    def arrival():
+        return core.decode(builders.pod(f"t0/p{next(core.serial)}", **WORKER)), {}
+
+    benchmark.pedantic(core.place, setup=arrival, rounds=200, warmup_rounds=5)
+
+
+@pytest.mark.benchmark(group="refusal", timer=time.process_time)
 @pytest.mark.parametrize("case", ["lone pod", "too few nodes", "no rack", "over its quota"])
 def test_refusal(benchmark, case):
     """Another attempt for a pod, or a gang of 512, that waits already."""

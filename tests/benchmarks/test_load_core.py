@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from berth.runtime.garbage import short_collections
 from common.framework.decisions import Bind, Evict
 from common.objects.pod import POD
 from tests.benchmarks.fleet import Core
@@ -36,17 +37,25 @@ def of_type(kind, decisions):
     return [decision for decision in decisions if isinstance(decision, kind)]
 
 
+def measure_load(benchmark, case, scale):
+    core, load = case(scale)
+    with short_collections():
+        gc.collect()
+        benchmark.group, core.longest = case.__name__, 0.0
+        benchmark.pedantic(load, rounds=1)
+    benchmark.extra_info["longest_step"] = core.longest
+
+
 def mass_reclaim(scale):
-    """A min moves to another tenant, and the victims then end one by one."""
+    """Half of a min moves to another tenant, and the victims then end one by one."""
     gpus = 160 * scale
-    borrowers = (pod(f"a/p{i}", on=f"n{i // 8}", gpu=1) for i in range(gpus))
-    nodes = (node(f"n{n}", gpu=8) for n in range(gpus // 8))
-    core = TimedCore(
-        [*nodes, quota("a", {"gpu": gpus}), quota("b", {"gpu": 0}), *borrowers, *pods("b/w", gpus, gpu=1)]
-    )
+    borrowers = (pod(f"a/p{i}", on=f"n{i // 8}", gpu=1) for i in range(2 * gpus))
+    nodes = (node(f"n{n}", gpu=8) for n in range(gpus // 4))
+    quotas = quota("a", {"gpu": 2 * gpus}), quota("b", {"gpu": 0})
+    core = TimedCore([*nodes, *quotas, *borrowers, *pods("b/w", gpus, gpu=1)])
 
     def load():
-        core.put(quota("a", {"gpu": 0}), quota("b", {"gpu": gpus}))
+        core.put(quota("a", {"gpu": gpus}), quota("b", {"gpu": gpus}))
         bound = 0
         for eviction in of_type(Evict, core.drain()):
             core.scheduler.delete(POD, eviction.victim)
@@ -114,9 +123,4 @@ def resync(scale):
 @pytest.mark.parametrize("scale", [1, 10])
 @pytest.mark.parametrize("case", [mass_reclaim, indexed_job, flood, crowded_nodes, resync])
 def test_load(benchmark, case, scale):
-    core, load = case(scale)
-    gc.collect()
-    gc.freeze()  # as `berth run` does once its lists are in
-    benchmark.group, core.longest = case.__name__, 0.0
-    benchmark.pedantic(load, rounds=1)
-    benchmark.extra_info["longest_step"] = core.longest
+    measure_load(benchmark, case, scale)

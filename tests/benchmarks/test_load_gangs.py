@@ -1,14 +1,12 @@
 """Loads on Coscheduling and Backfill, at one and ten times the size: the total CPU, and the longest step."""
 
-import gc
 import time
 
 import pytest
 
-from berth.runtime.garbage import short_collections
 from common.framework.decisions import Bind, Evict
 from common.objects.pod import POD
-from tests.benchmarks.test_load_core import TimedCore, of_type
+from tests.benchmarks.test_load_core import TimedCore, measure_load, of_type
 from tests.builders import GANG, NUMA, QUOTA, configuration, gang, node, pod, pods, quota
 
 RACK = "example.com/rack"
@@ -28,18 +26,18 @@ def with_gangs(manifests, *more):
 
 def many_gangs(scale):
     """Gangs of four arrive together, and half of them fit."""
-    core = with_gangs(racks(25 * scale))
+    core = with_gangs(racks(250 * scale))
 
     def load():
-        core.put(*(one for g in range(100 * scale) for one in gang(f"a/g{g}", 4, gpu=1)))
-        assert len(of_type(Bind, core.drain())) == 200 * scale
+        core.put(*(one for g in range(1000 * scale) for one in gang(f"a/g{g}", 4, gpu=1)))
+        assert len(of_type(Bind, core.drain())) == 2000 * scale
 
     return core, load
 
 
 def waiting_gangs(scale):
     """Gangs wait for a full cluster, in which 40 pods end."""
-    waiting = (one for g in range(100 * scale) for one in gang(f"a/g{g}", 4, gpu=1))
+    waiting = (one for g in range(1000 * scale) for one in gang(f"a/g{g}", 4, gpu=1))
     core = with_gangs([*full(50), *waiting])
 
     def load():
@@ -103,9 +101,4 @@ def old_backlog(scale):
 @pytest.mark.parametrize("scale", [1, 10])
 @pytest.mark.parametrize("case", [many_gangs, waiting_gangs, large_gang, large_gang_reclaims, old_backlog])
 def test_load(benchmark, case, scale):
-    core, load = case(scale)
-    with short_collections():
-        gc.collect()
-        benchmark.group, core.longest = case.__name__, 0.0
-        benchmark.pedantic(load, rounds=1)
-    benchmark.extra_info["longest_step"] = core.longest
+    measure_load(benchmark, case, scale)

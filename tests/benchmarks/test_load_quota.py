@@ -8,8 +8,11 @@ from time import process_time
 
 import pytest
 
+from berth.runtime.garbage import short_collections
+from berth.runtime.metrics import read
 from tests import builders
 from tests.benchmarks.fleet import Core
+from tests.benchmarks.test_load_runtime import measure
 from tests.elasticquota.helpers import SLOW
 
 pytestmark = pytest.mark.parametrize("scale", [1, 10])
@@ -23,8 +26,6 @@ class Steps:
         self.scheduler = self.core.scheduler
         self.pass_time(2)
         self.times.clear()
-        gc.collect()
-        gc.freeze()
 
     def timed(self, action, *args):
         began = process_time()
@@ -48,7 +49,9 @@ class Steps:
             self.drain()
 
     def measure(self, benchmark, job, units):
-        benchmark.pedantic(job, rounds=1)
+        with short_collections():
+            gc.collect()
+            benchmark.pedantic(job, rounds=1)
         each, longest = sum(self.times) / units, max(self.times)
         benchmark.extra_info.update(cpu_for_each=each, longest_step=longest)
         print(f"\n{benchmark.name}: {each * 1e6:.0f} us for each of {units}, longest {longest * 1e3:.1f} ms")
@@ -74,10 +77,11 @@ def test_quota_edits(benchmark, place, scale):
 @pytest.mark.parametrize("victims", ["borrowers", "own"])
 @pytest.mark.benchmark(group="many pods preempt, and their victims end", timer=process_time)
 def test_mass_preemption(benchmark, victims, scale):
-    count = 96 * scale
-    old = [builders.pod(f"a/p{i}", on=f"n{i // 8}", gpu=1, spec=SLOW) for i in range(count)]
-    nodes = [builders.node(f"n{n}", gpu=8) for n in range(count // 8)]
-    quotas = builders.quota("a", max={"gpu": count}), builders.quota("b", {"gpu": count})
+    """They take half of the GPUs, so that at both sizes every search has its fill of nodes to compare."""
+    count = 128 * scale
+    old = [builders.pod(f"a/p{i}", on=f"n{i // 8}", gpu=1, spec=SLOW) for i in range(2 * count)]
+    nodes = [builders.node(f"n{n}", gpu=8) for n in range(count // 4)]
+    quotas = builders.quota("a", {"gpu": count}, {"gpu": 2 * count}), builders.quota("b", {"gpu": count})
     steps = Steps([*nodes, *quotas, *old])
     new = builders.pods("a/w" if victims == "own" else "b/w", count, gpu=1, priority=1)
     new, old = list(map(steps.core.decode, new)), list(map(steps.core.decode, old))
@@ -93,10 +97,13 @@ def test_mass_preemption(benchmark, victims, scale):
 
 @pytest.mark.benchmark(group="a scrape with 50 pooled resources", timer=process_time)
 def test_scrape(benchmark, scale):
-    """The values are read in one step, which grows with the series. The text is written in slices."""
+
+    async def at_once():
+        pass
+
     count = 200 * scale
     quotas = (
         builders.quota(f"t{i}", {"cpu": 1, f"example.com/r{i % 49}": 1}, {"cpu": 1}) for i in range(count)
     )
     steps = Steps([*quotas, *(builders.pod(f"t{i % count}/w{i}", cpu=2) for i in range(5 * count))])
-    steps.measure(benchmark, lambda: steps.timed(list, steps.scheduler.metrics.collect()), count)
+    measure(benchmark, lambda: read(steps.scheduler.metrics, at_once))

@@ -53,14 +53,19 @@ def test_reclaims(benchmark, scale):
     assert measure(benchmark, work) == 3 * len(pairs)
 
 
-@pytest.mark.benchmark(group="resizes", timer=time.process_time)
-def test_resizes(benchmark, scale):
-    pods = [running(f"a/p{n}", 1) for n in range(1000 * scale)]
+@pytest.mark.benchmark(timer=time.process_time)
+@pytest.mark.parametrize("more", ["resizes", "pods in the quota", "resizes and pods"])
+def test_resizes(benchmark, more, scale):
+    """Each batch lists the quota's pods, and a longer burst forms more batches."""
+    benchmark.group = f"more {more}"
+    resized = 100 * (scale if "resizes" in more else 1)
+    in_quota = {"resizes": 1000, "pods in the quota": 100 * scale, "resizes and pods": resized}[more]
+    pods = [running(f"a/p{n}", 1) for n in range(in_quota)]
     api = Api([quota("a", max={"cpu": 2 * len(pods)})], pods)
 
     async def work():
         reviews = []
-        for each in pods:
+        for each in pods[:resized]:
             reviews.append(asyncio.create_task(api.resize(each, 2)))
             if len(reviews) % 10 == 0:  # as requests come from the network, a few in each turn
                 await asyncio.sleep(0)
