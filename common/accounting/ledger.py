@@ -218,9 +218,9 @@ class Ledger:
                 del self._unused_claims[node]
             self.forget(uid)
 
-    def removed_in_trials(self) -> Iterator[Holding]:
-        """The holdings that the open trials have taken off the ledger."""
-        return (holding for trial in self._trials for holding, added in trial.changes.items() if not added)
+    def is_removed_in_trial(self, holding: Holding) -> bool:
+        """Whether an open trial has taken the holding off the ledger."""
+        return any(trial.changes.get(holding) is False for trial in self._trials)
 
     @property
     def indexes_suspect(self) -> bool:

@@ -10,6 +10,7 @@ from common.accounting.holding import Holding
 from common.framework.events import Action, ClusterEvent
 from common.objects.disruption_budget import DISRUPTION_BUDGET, DisruptionBudget
 from common.objects.pod import Pod
+from common.objects.resources import add
 
 # Evicting a pod that was not healthy may leave the status as it was, so it is not counted for ever.
 _UNCOUNTED_SECONDS = 60
@@ -24,6 +25,11 @@ class Budgets:
         self._state, self._events = state, events
         self._by_namespace: dict[str, dict[str, DisruptionBudget]] = {}
         self._uncounted: dict[str, set[str]] = {}  # by budget: the victims that its status does not show yet
+        # The pods that open trials have removed. Most are soon put back, so they are matched only on demand.
+        self._removed_unmatched: set[Holding] = set()
+        self._removed: dict[Holding, list[str]] = {}  # with the keys of their budgets
+        self._spent = Counter[str]()
+        state.ledger.observe(self._holding_changed)
 
     def watch(self) -> None:
         """Ask for the informer. A scheduler that never preempts has no need of it."""
@@ -54,8 +60,11 @@ class Budgets:
 
     def spent_in_trials(self) -> Counter[str]:
         """By budget, the victims that an open trial has removed for the earlier members of a group."""
-        victims = self._state.ledger.removed_in_trials() if self._by_namespace else ()
-        return Counter(b.key for victim in victims if not victim.terminating for b in self.covering(victim))
+        for victim in self._removed_unmatched:
+            self._removed[victim] = keys = [budget.key for budget in self.covering(victim)]
+            self._spent.update(keys)
+        self._removed_unmatched.clear()
+        return self._spent.copy()
 
     def spend(self, victim: Holding) -> None:
         """Count an eviction against the victim's budgets, until their status shows it."""
@@ -63,6 +72,16 @@ class Budgets:
             self._uncounted.setdefault(budget.key, set()).add(victim.pod.uid)
             lapse = partial(self._lapse, budget.key, victim.pod)
             self._state.timers.call_at(self._state.timers.now() + _UNCOUNTED_SECONDS, lapse)
+
+    def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
+        if not self._by_namespace:
+            return
+        if new:
+            self._removed_unmatched.discard(new)
+            for key in self._removed.pop(new, ()):
+                add(self._spent, {key: -1})
+        elif old and not old.terminating and self._state.ledger.is_removed_in_trial(old):
+            self._removed_unmatched.add(old)
 
     def _lapse(self, key: str, victim: Pod) -> None:
         if victim.uid in self._uncounted.get(key, ()):

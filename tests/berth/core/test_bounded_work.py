@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.core.preemption.budgets import MOST_BUDGETS
+from berth.core.preemption.budgets import MOST_BUDGETS, Budgets
 from berth.core.queue.unschedulable import HINTS_PER_SLICE
 from common.framework.decisions import Bind
 from common.framework.events import Action, Registration
@@ -10,7 +10,18 @@ from common.framework.plugin import FilterPlugin, PreFilterPlugin
 from common.framework.status import Unschedulable
 from common.objects.node import NODE
 from common.objects.pod import POD
-from tests.builders import QUOTA, configuration, disruption_budget, namespace, node, pod, pods, quota
+from tests.builders import (
+    GANG,
+    QUOTA,
+    configuration,
+    disruption_budget,
+    gang,
+    namespace,
+    node,
+    pod,
+    pods,
+    quota,
+)
 from tests.world import World
 
 SLOW = {"terminationGracePeriodSeconds": 60}
@@ -166,6 +177,29 @@ def test_past_the_limit_on_budgets_a_namespaces_pods_count_as_protected(budgets,
     world = World().apply(node("n1", cpu=2), pod("b/old", on="n1", cpu=1)).advance(5)
     world.apply(*(disruption_budget(f"a/b{i}", {"app": "other"}) for i in range(budgets)))
     assert world.apply(pod("a/young", on="n1", cpu=1), pod("p", cpu=1, priority=9)).run().evicted == [victim]
+
+
+def test_a_gang_matches_the_victims_of_its_earlier_members_against_budgets_once(monkeypatch):
+    matched, covering = [], Budgets.covering
+    monkeypatch.setattr(Budgets, "covering", lambda self, h: matched.append(h) or covering(self, h))
+
+    def matches_for_each_member(size):
+        world = World(configuration([GANG, QUOTA])).apply(disruption_budget("a/b", {"app": "x"}, 999))
+        for n in range(2 * size):
+            world.apply(node(f"n{n}", cpu=8), *pods(f"a/p{n}-", 8, on=f"n{n}", cpu=1, labels={"app": "x"}))
+        matched.clear()
+        assert len(world.apply(*gang("a/g", size, cpu=8, priority=9)).run().evicted) == 8 * size
+        return len(matched) / size
+
+    assert matches_for_each_member(80) < 1.2 * matches_for_each_member(20)
+
+
+def test_a_budget_counts_the_victims_of_a_gangs_earlier_members():
+    world = World(configuration([GANG, QUOTA])).apply(*(node(f"n{n}", cpu=1) for n in range(3)))
+    world.apply(pod("a/old", on="n0", cpu=1), disruption_budget("a/b", {"app": "x"}, allowed=1)).advance(5)
+    world.apply(*(pod(f"a/young{n}", on=f"n{n}", cpu=1, labels={"app": "x"}) for n in (1, 2)))
+    evicted = world.apply(*gang("a/g", 2, cpu=1, priority=9)).run().evicted
+    assert sorted(evicted) == ["a/old", "a/young1"]
 
 
 def test_an_indexed_jobs_pods_search_once_for_all():
