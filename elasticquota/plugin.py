@@ -14,10 +14,10 @@ from common.framework.tenants import TenantAccountsPlugin
 from common.objects.pod import Pod
 from common.objects.resources import Resources
 from crds.elasticquota import PREEMPTIBLE
-from elasticquota.accounting import QuotaAccounting
 from elasticquota.accounts import QuotaAccounts
 from elasticquota.admission import Admission
 from elasticquota.args import CapacitySchedulingArgs
+from elasticquota.counters import QuotaCounters
 from elasticquota.describe import QuotaDescriber
 from elasticquota.draws import could_ever_admit, draws
 from elasticquota.hints import registrations
@@ -44,7 +44,7 @@ class CapacityScheduling(
     def __init__(self, args: CapacitySchedulingArgs, handle: Handle) -> None:
         super().__init__(args, handle)
         self.admission = Admission(args, handle)
-        handle.shared(QuotaAccounting)
+        handle.shared(QuotaCounters)
         handle.shared(StatusReporter).limits.pool_enforced |= args.borrow_from == "Quotas"
 
     def events_to_register(self) -> Sequence[Registration[Any]]:

@@ -100,7 +100,7 @@ def stand_in(member: Pod, request: Resources) -> Pod:
     return replace(member, request=Request(request, in_node_units(request), member.request.scored))
 
 
-def total_request(counts: Iterable[tuple[MemberClass, int]]) -> dict[str, int]:
+def request_of_classes(counts: Iterable[tuple[MemberClass, int]]) -> dict[str, int]:
     total: dict[str, int] = {}
     for member_class, count in counts:
         add(total, member_class.example.request.exact, count)

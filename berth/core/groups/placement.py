@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.core.groups.classes import MemberClass, count_room, depends_on_other_pods, total_request
+from berth.core.groups.classes import MemberClass, count_room, depends_on_other_pods, request_of_classes
 from berth.core.pausing import WORK_OF_A_CHANGE, WORK_OF_ALL_NODES, WORK_OF_ONE_NODE, Pausable, for_each
 from berth.core.placement import diagnose, passes_filters, pre_filter, run_post_filters
 from berth.core.preemption.cursors import SearchCursors
@@ -268,4 +268,4 @@ def _scores_follow_members(pod: Pod) -> bool:
 
 
 def _request_of(members: Iterable[Member], count: int) -> dict[str, int]:
-    return total_request(Counter(member_class for _, member_class in islice(members, count)).items())
+    return request_of_classes(Counter(member_class for _, member_class in islice(members, count)).items())

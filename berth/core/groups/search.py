@@ -23,7 +23,14 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import numpy as np
 from msgspec.structs import replace
 
-from berth.core.groups.classes import ClassRoom, MemberClass, classify, count_room, stand_in, total_request
+from berth.core.groups.classes import (
+    ClassRoom,
+    MemberClass,
+    classify,
+    count_room,
+    request_of_classes,
+    stand_in,
+)
 from berth.core.groups.diagnosis import GroupDiagnosis, refusal_of, with_diagnosis
 from berth.core.groups.needs import TooLittleRoom
 from berth.core.groups.placement import (
@@ -195,7 +202,7 @@ class _GroupSearch:
     def _least_request(self) -> Resources:
         """The sum of the members that any placement must include."""
         needed = ((one, max(len(one.uids) - self._spares, 0)) for one in self._classes)
-        return total_request(needed) or self._first.request.exact
+        return request_of_classes(needed) or self._first.request.exact
 
     def _check_quota(self, pod: Pod) -> ScheduleResult | None:
         plugins = [p for p in self._group.profile.pre_filter if isinstance(p, VictimRulesPlugin)]
@@ -207,7 +214,7 @@ class _GroupSearch:
             for one in self._classes:
                 counts.append((one, min(len(one.uids), count)))
                 count -= counts[-1][1]
-            return self._check_quota(stand_in(self._first, total_request(counts))) is not None
+            return self._check_quota(stand_in(self._first, request_of_classes(counts))) is not None
 
         return bisect_left(range(1, self._demand.count), True, key=exceeds_quota)
 

@@ -1,7 +1,6 @@
 """Whether it is any use to hold room for a group, and how much of the cluster that would be."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
@@ -12,7 +11,7 @@ from common.framework.handle import Handle, WaitingGroup
 from common.framework.holds import HoldPlugin, QuotaLimitsPlugin
 from common.framework.plugin import VictimRulesPlugin
 from common.framework.status import CycleState
-from common.objects.pod import Pod
+from common.objects.pod import Pod, total_request
 from common.objects.resources import Resources, add, in_node_units
 
 _SHAPES_CHECKED = 4
@@ -46,13 +45,6 @@ def members_to_hold_for(handle: Handle, group: WaitingGroup) -> tuple[list[Pod],
 def asks_for_one_device(group: WaitingGroup) -> bool:
     request = group.first.request.on_node if len(group.members) == 1 else {}
     return sum(amount for name, amount in request.items() if "/" in name) == 1
-
-
-def total_request(members: Sequence[Pod]) -> Resources:
-    total: dict[str, int] = {}
-    for shape, count in Counter(member.shape for member in members).items():
-        add(total, shape.request.exact, count)
-    return total
 
 
 def share_of_cluster(requests: Iterable[Resources], nodes: NodeTable) -> float:

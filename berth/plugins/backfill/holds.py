@@ -20,7 +20,6 @@ from berth.plugins.backfill.eligibility import (
     asks_for_one_device,
     members_to_hold_for,
     share_of_cluster,
-    total_request,
 )
 from berth.plugins.backfill.events import HoldEvents
 from berth.plugins.backfill.hold import HeldRoom, Hold
@@ -31,7 +30,7 @@ from common.accounting.columns import Mask
 from common.accounting.holding import Holding
 from common.framework.handle import Handle, WaitingGroup
 from common.objects.node import NODE, Node
-from common.objects.pod import POD, Pod
+from common.objects.pod import POD, Pod, total_request
 
 MOST_HOLDS = 16  # every attempt looks at each
 _PASSED_OVER_FOR = 300.0  # seconds, when nothing could be held for a group

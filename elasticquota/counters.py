@@ -27,7 +27,7 @@ _BY_RESOURCE = {
 
 
 @dataclass(slots=True)
-class _Account:
+class _Totals:
     """One quota's counters."""
 
     since: float  # when the rates were last taken
@@ -43,12 +43,12 @@ class _Account:
         self.totals[counter, resource] = self.totals.get((counter, resource), 0) + amount
 
 
-class QuotaAccounting(StepwiseCollector):
+class QuotaCounters(StepwiseCollector):
     """Integrates each quota's usage over time. A change costs work only for the quotas that it concerns."""
 
     def __init__(self, handle: Handle) -> None:
         self._now, self._cache = handle.now, handle.shared(QuotaCache)
-        self._accounts: dict[str, _Account] = {}
+        self._accounts: dict[str, _Totals] = {}
         self._started = False  # until the first attempt or scrape, the lists may be incomplete
         handle.ledger.listen(self._holding_changed)
         handle.on_eviction(self._evicted)
@@ -140,7 +140,7 @@ class QuotaAccounting(StepwiseCollector):
         now, pool = self._now(), self._cache.tree.pool
         for quota in quotas:
             if (account := self._accounts.get(quota.key)) is None:
-                account = self._accounts[quota.key] = _Account(now)
+                account = self._accounts[quota.key] = _Totals(now)
             if (seconds := now - account.since) > 0:
                 for resource, used in account.used.items():
                     if self._is_counted(quota, resource):
