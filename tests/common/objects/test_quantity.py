@@ -68,3 +68,20 @@ def test_formatting_loses_nothing(resource, count, unit):
 def test_any_text_is_an_amount_in_range_or_a_quantity_error(text):
     with suppress(QuantityError):
         assert abs(parse_quantity(text)) <= LARGEST
+
+
+@pytest.mark.parametrize(
+    ("text", "amount"),
+    [
+        ("1" * 101, LARGEST),
+        ("9" * 100_000 + "Ki", LARGEST),
+        ("1e" + "9" * 200, LARGEST),
+        ("0" * 200 + "8", 8000),
+        ("1" + "0" * 300 + "e-300", 1000),
+        ("1." + "0" * 300 + "1", 1001),
+        ("1e-" + "9" * 200, 1),
+    ],
+    ids=range(7),
+)
+def test_a_quantity_of_any_length_is_read_so_that_its_pod_still_counts(text, amount):
+    assert parse_quantity(text) == amount
