@@ -70,7 +70,7 @@ class Scheduler:
         self._profiles: dict[str, Profile] = {}
         budgets = Budgets(state, events)
         self._nominations = nominations = Nominations(state, queue, bindings, budgets)
-        self._preemption = PreemptionEngine(state.ledger, self._profiles, queue, nominations, budgets)
+        self._preemption = PreemptionEngine(state, self._profiles, queue, nominations, budgets)
         self._group_searches = GroupSearches(state, self._preemption)
         self._handlers = EventHandlers(state, self._profiles, queue, events, bindings, nominations)
         self.handle = PluginHandle(

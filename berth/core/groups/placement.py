@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from berth.core.groups.classes import MemberClass, count_room, depends_on_other_pods, request_of_classes
 from berth.core.pausing import WORK_OF_A_CHANGE, WORK_OF_ALL_NODES, WORK_OF_ONE_NODE, Pausable, for_each
 from berth.core.placement import diagnose, passes_filters, pre_filter, run_post_filters
-from berth.core.preemption.cursors import SearchCursors
+from berth.core.preemption.cursors import WITH_MOVES, SearchCursors
 from berth.core.preemption.engine import PreemptionEngine
-from berth.core.preemption.search import WITH_MOVES, SearchScope
+from berth.core.preemption.search import SearchScope
 from berth.core.profile import Profile
 from berth.core.result import MemberResult, ScheduleResult, making_room_on
 from berth.core.state import SchedulerState

@@ -15,11 +15,12 @@ from berth.core.preemption.search import Search, SearchScope
 from berth.core.profile import Profile
 from berth.core.queue.scheduling_queue import SchedulingQueue
 from berth.core.result import NoVictims
+from berth.core.state import SchedulerState
 from common.accounting.holding import Holding
-from common.accounting.ledger import Ledger
 from common.framework.preemption import IfReplaceable, Plan, VictimRules
 from common.framework.status import CycleState
-from common.objects.pod import Pod
+from common.objects.node import NODE, Node
+from common.objects.pod import POD, Pod
 
 
 class PreemptionEngine:
@@ -27,17 +28,21 @@ class PreemptionEngine:
 
     def __init__(
         self,
-        ledger: Ledger,
+        state: SchedulerState,
         profiles: Mapping[str, Profile],
         queue: SchedulingQueue,
         nominations: Nominations,
         budgets: Budgets,
     ) -> None:
-        self._ledger, self._profiles = ledger, profiles
+        self._ledger = ledger = state.ledger
+        self._profiles, self._queue = profiles, queue
         self._nominations, self._budgets = nominations, budgets
         self._indexes, self.replacements = SearchIndexes(ledger), Replacements(ledger, profiles)
         self.cursors = SearchCursors(queue.groups)  # those of lone pods
         self.scope = SearchScope()  # the cycle sets it before it runs the PostFilter plugins
+        ledger.listen(self._holding_changed)
+        state.listers.subscribe(NODE, self._node_changed)
+        state.listers.subscribe(POD, self._pod_changed)
 
     def search(
         self, profile: Profile, pod: Pod, state: CycleState, proposed: VictimRules
@@ -103,3 +108,16 @@ class PreemptionEngine:
                 return None
         awaits = frozenset(h.pod.uid for h in (*awaited, *holdings) if not h.nominated)
         return replace(plan, victims=tuple(present), awaits=awaits, rules=rules)
+
+    def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
+        if old and (new is None or new.departing or new.pod.request is not old.pod.request):
+            self.cursors.try_again(old.node.name)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if new:
+            self.cursors.try_again(new.name)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        groups, bound = self._queue.groups, bool(new and new.node_name)
+        if old and old.uid not in groups and (successor := self.cursors.hand_over(old.uid, bound=bound)):
+            self._queue.activate(groups[successor])

@@ -16,7 +16,7 @@ import numpy as np
 from berth.core.pausing import WORK_PER_SLICE
 from berth.core.preemption.budgets import Budgets
 from berth.core.preemption.combined_rules import combine
-from berth.core.preemption.cursors import SearchCursors
+from berth.core.preemption.cursors import WITH_MOVES, SearchCursors
 from berth.core.preemption.indexes import SearchIndexes
 from berth.core.preemption.moves import Replacements
 from berth.core.preemption.preemptor import Candidate, Preemptor
@@ -37,7 +37,6 @@ _ENOUGH, _ENOUGH_IF_HARMFUL = 16, 100
 _ENOUGH_FOR_A_MEMBER = 4  # a group makes a search for each member
 _FEW_NODES = 256  # to rank this many costs less than to look for them among all the possible victims
 _LOOKAHEAD = 2048  # the possible victims among which those that go alone are put first
-WITH_MOVES = " with moves"  # follows the name of a node that was tried in vain with moves too
 _NO_PLAN = "no permitted evictions would make room"
 
 
