@@ -12,7 +12,7 @@ from common.framework.decisions import (
     Patch,
     WriteStatus,
 )
-from common.objects.pod import POD
+from common.objects.pod import POD, PREEMPTED
 from common.objects.record import Kind, Record
 
 if TYPE_CHECKING:
@@ -60,7 +60,8 @@ def _exists(cluster: "FakeCluster", kind: Kind[Any], record: Record) -> bool:
 
 def _evict(cluster: "FakeCluster", key: str, message: str) -> None:
     if cluster.writes_status:
-        _set_condition(cluster, key, {"type": "DisruptionTarget", "status": "True", "message": message})
+        condition = {"type": "DisruptionTarget", "status": "True", "reason": PREEMPTED, "message": message}
+        _set_condition(cluster, key, condition)
     if cluster.evicts_gracefully:
         cluster.terminate(key)
     else:

@@ -289,7 +289,9 @@ class Ledger:
         if old is None or old.node is not info:
             return Holding(pod, info, state, self._charge_of(pod, info, None), next(self._sequence), overdue)
         same_request = old.pod.request is pod.request or old.pod.request == pod.request
-        charge = old.charge if same_request else self._charge_of(pod, info, old.devices)
+        # The node may have got another flavor since the nomination.
+        same_charge = same_request and old.nominated == (state is State.NOMINATED)
+        charge = old.charge if same_charge else self._charge_of(pod, info, old.devices)
         return Holding(pod, info, state, charge, old.sequence, overdue, old.devices)
 
     def _charge_of(self, pod: Pod, info: NodeInfo, devices: HeldDevices | None) -> Resources:

@@ -22,6 +22,12 @@ class DisruptionBudget(Record, frozen=True):
     spec: _DisruptionBudgetSpec = _DisruptionBudgetSpec()
     status: _DisruptionBudgetStatus = _DisruptionBudgetStatus()
 
+    @property
+    def selector_entries(self) -> int:
+        """The number of requirements and values in its selector."""
+        selector = self.spec.selector or LabelSelector()
+        return len(selector.match_labels) + sum(1 + len(one.values) for one in selector.match_expressions)
+
     def covers(self, pod: Pod) -> bool:
         """Whether evicting the pod, which must be in the budget's namespace, counts against the budget."""
         selector = self.spec.selector

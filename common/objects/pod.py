@@ -23,6 +23,9 @@ class Condition(Wire, frozen=True):
     observed_generation: int = 0
 
 
+PREEMPTED = "PreemptionByScheduler"  # the reason of a victim's DisruptionTarget condition
+
+
 class Pod(Record, frozen=True, kw_only=True):
     """A pod, reduced to the fields that bear on scheduling. Most of its spec is in `shape`."""
 
@@ -44,6 +47,11 @@ class Pod(Record, frozen=True, kw_only=True):
     # the claim for a template, and "" if the controller found that none is needed.
     claim_names: tuple[str | None, ...] = ()
     extended_claim_name: str = ""  # of the claim that a scheduler made for the pod's extended resources
+
+    @property
+    def preempted(self) -> bool:
+        """Whether a scheduler has marked it as a victim."""
+        return self.disruption is not None and self.disruption.reason == PREEMPTED
 
     @property
     def finished(self) -> bool:

@@ -16,6 +16,8 @@ from common.objects.resources import add
 _UNCOUNTED_SECONDS = 60
 # In a namespace with more, matching them would make a search too long. Every eviction counts as a violation.
 MOST_BUDGETS = 256
+MOST_SELECTOR_ENTRIES = 2048  # requirements and values, in all of its budgets
+_MOST_MATCHES_KEPT = 4096
 
 
 class Budgets:
@@ -25,6 +27,8 @@ class Budgets:
         self._state, self._events = state, events
         self._by_namespace: dict[str, dict[str, DisruptionBudget]] = {}
         self._uncounted: dict[str, set[str]] = {}  # by budget: the victims that its status does not show yet
+        self._selector_entries: dict[str, int] = {}  # by namespace
+        self._matches: dict[Holding, list[DisruptionBudget]] = {}  # a search asks again and again
         # The pods that open trials have removed. Most are soon put back, so they are matched only on demand.
         self._removed_unmatched: set[Holding] = set()
         self._removed: dict[Holding, list[str]] = {}  # with the keys of their budgets
@@ -38,18 +42,26 @@ class Budgets:
 
     def covering(self, holding: Holding) -> list[DisruptionBudget]:
         budgets = self._by_namespace.get(holding.pod.namespace)
-        if not budgets or holding.nominated or len(budgets) > MOST_BUDGETS:
+        if not budgets or holding.nominated or self._are_too_many(holding.pod.namespace):
             return []
-        return [budget for budget in budgets.values() if budget.covers(holding.pod)]
+        if holding not in self._matches:
+            if len(self._matches) == _MOST_MATCHES_KEPT:
+                self._matches.clear()
+            self._matches[holding] = [budget for budget in budgets.values() if budget.covers(holding.pod)]
+        return self._matches[holding]
+
+    def _are_too_many(self, namespace: str) -> bool:
+        return (
+            len(self._by_namespace.get(namespace, ())) > MOST_BUDGETS
+            or self._selector_entries.get(namespace, 0) > MOST_SELECTOR_ENTRIES
+        )
 
     def violations(self, victims: Iterable[Holding], spent: Counter[str]) -> int:
         """How many victims a budget does not allow. `spent` counts, by budget, those chosen before them."""
         own: dict[str, int] = {}
         total = 0
         for victim in victims:
-            violates = (
-                not victim.nominated and len(self._by_namespace.get(victim.pod.namespace, ())) > MOST_BUDGETS
-            )
+            violates = not victim.nominated and self._are_too_many(victim.pod.namespace)
             for budget in self.covering(victim):
                 key = budget.key
                 own[key] = own.get(key, 0) + 1
@@ -73,6 +85,11 @@ class Budgets:
             lapse = partial(self._lapse, budget.key, victim.pod)
             self._state.timers.call_at(self._state.timers.now() + _UNCOUNTED_SECONDS, lapse)
 
+    def refund(self, victim: Holding) -> None:
+        """The eviction has failed, so it disrupted nothing."""
+        for budget in self.covering(victim):
+            self._uncounted[budget.key].discard(victim.pod.uid)
+
     def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
         if not self._by_namespace:
             return
@@ -90,6 +107,10 @@ class Budgets:
             self._events.add(ClusterEvent(DISRUPTION_BUDGET, Action.UPDATE, budget, budget))
 
     def _budget_changed(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
+        self._matches.clear()
+        for budget, sign in ((old, -1), (new, 1)):
+            if budget:
+                add(self._selector_entries, {budget.namespace: budget.selector_entries}, sign)
         if new is None and old is not None:
             self._uncounted.pop(old.key, None)
             del self._by_namespace[old.namespace][old.name]

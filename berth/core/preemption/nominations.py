@@ -19,6 +19,7 @@ from common.framework.status import Unschedulable
 from common.objects.pod import POD, Pod
 
 OVERDUE_AFTER = 30.0  # seconds past its grace period, after which nobody waits for a pod to go
+LONGEST_WAIT_FOR_OTHERS = 600.0  # for a pod that is no victim, and whose owner chose its grace period
 _KEEP_WHILE_OVERDUE = 600.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
 
@@ -35,6 +36,7 @@ class Nomination:
     deadline: float | None = None  # when it lapses. Set once a victim is overdue.
     paused_until: float | None = None  # before which the group evicts no more
     node_changed: bool = False  # one of its nodes may no longer take its member
+    restored: bool = False  # after a restart, so `awaits` is only a guess
     copy_of_awaits: frozenset[str] | None = None  # each member of a gang asks for it
 
 
@@ -50,7 +52,7 @@ class Nominations:
         self.eviction_listeners: list[Callable[[Holding, Pod], None]] = []
         self._by_group: dict[QueuedGroup, Nomination] = {}
         self._awaited_by: dict[str, dict[Nomination, None]] = {}  # by the departing pod's UID
-        self._overdue_timers: dict[str, ScheduledCall] = {}
+        self._overdue_timers: dict[str, tuple[float, ScheduledCall]] = {}  # by UID, with the time
         self._ledger.listen(self._holding_changed)
 
     def awaited(self, uid: str) -> frozenset[str] | None:
@@ -62,7 +64,7 @@ class Nominations:
     def waits_for_victims(self, uid: str) -> bool:
         """Whether the pod's victims are going as planned, so that it has no cause to choose others."""
         nomination = self.by_uid.get(uid)
-        if nomination is None or nomination.node_changed:
+        if nomination is None or nomination.node_changed or nomination.restored:
             return False
         return bool(nomination.awaits) and nomination.awaits <= self._ledger.departing.keys()
 
@@ -139,13 +141,13 @@ class Nominations:
                 self._ledger.forget(uid)
 
     def restore(self, group: QueuedGroup) -> None:
-        """After a restart. Which victims were this group's is not recorded, so it awaits them all."""
+        """After a restart. Its victims are not recorded, so until its next attempt it awaits anybody's."""
         nodes = {pod.uid: pod.nominated_node_name for pod in group.candidates if pod.nominated_node_name}
         infos = {self._ledger.nodes.by_name.get(name) for name in nodes.values()}
         if nodes and all(info and info.node is not None for info in infos):
             departing = self._ledger.departing.items()
             awaits = {uid for uid, holding in departing if holding.pod.disruption or holding.node in infos}
-            finish(self._record(group, nodes, awaits, rounds=0))
+            finish(self._record(group, nodes, awaits, rounds=0)).restored = True
 
     def revoke(self, uid: str) -> None:
         """End the nomination of the pod's group, and have the group choose again."""
@@ -161,8 +163,9 @@ class Nominations:
     def eviction_failed(self, uid: str) -> None:
         holding = self._ledger.holdings.get(uid)
         if holding and holding.state is State.EVICTING and not holding.pod.terminating:
+            self._budgets.refund(holding)
             self._ledger.cancel_eviction(uid)
-            for nomination in self._awaited_by.get(uid, ()):  # at once, it would only fail again
+            for nomination in self._awaited_by.get(uid, ()):  # an immediate retry would fail in the same way
                 self._queue.retry_after_backoff(nomination.group)
 
     def take(self, victim: Holding, preemptor: Pod, message: str) -> bool:
@@ -225,9 +228,9 @@ class Nominations:
         elif new and (own := self.by_uid.get(new.pod.uid)):
             own.holdings[new.pod.uid] = new
         if new and new.departing:
-            self._set_overdue_timer(new.pod)
-        elif old and (timer := self._overdue_timers.pop(old.pod.uid, None)):
-            timer.cancel()
+            self._set_overdue_timer(new)
+        elif old and old.pod.uid in self._overdue_timers:
+            self._overdue_timers.pop(old.pod.uid)[1].cancel()
             for nomination in self._awaited_by.get(old.pod.uid, ()) if new else ():
                 self._activate(nomination.group)  # this pod is staying, so choose again
         if old and not new:
@@ -238,12 +241,20 @@ class Nominations:
                     nomination.group.awaits_victims = False
                     self._activate(nomination.group)
 
-    def _set_overdue_timer(self, pod: Pod) -> None:
-        if pod.uid not in self._overdue_timers:
-            stamp = pod.metadata.deletion_timestamp  # which is the end of the grace period
-            due = stamp.timestamp() if stamp else self._timers.now() + pod.grace_period
-            mark_overdue = partial(self._ledger.mark_overdue, pod.uid)
-            self._overdue_timers[pod.uid] = self._timers.call_at(due + OVERDUE_AFTER, mark_overdue)
+    def _set_overdue_timer(self, holding: Holding) -> None:
+        """A second deletion can shorten the grace period, so the time may move forward."""
+        pod, now = holding.pod, self._timers.now()
+        stamp = pod.metadata.deletion_timestamp  # which is the end of the grace period
+        due = (stamp.timestamp() if stamp else now + pod.grace_period) + OVERDUE_AFTER
+        if not (holding.state is State.EVICTING or pod.preempted):
+            due = min(due, now + LONGEST_WAIT_FOR_OTHERS)
+        if pod.uid in self._overdue_timers:
+            earlier_due, timer = self._overdue_timers[pod.uid]
+            if earlier_due <= due:
+                return
+            timer.cancel()
+        mark_overdue = partial(self._ledger.mark_overdue, pod.uid)
+        self._overdue_timers[pod.uid] = due, self._timers.call_at(due, mark_overdue)
 
     def _activate(self, group: QueuedGroup) -> None:
         if group.members and group.sub_queue is not SubQueue.IN_FLIGHT:

@@ -152,7 +152,10 @@ class GangDemand(GroupDemand):
 
     def check_free(self, resources: Resources) -> Unschedulable | None:
         nodes, usable = self._nodes, self._handle.shared(_uncordoned)[None]
+        allocator = self._handle.ledger.device_allocator
         for name, amount in in_node_units(resources).items():
+            if allocator and name in allocator.backed_resources:
+                continue  # which of a class's devices are free is known only for a pod's own claims
             by_row = np.maximum(nodes.allocatable(name, nodes.rows) - nodes.requested(name, nodes.rows), 0)
             if (free := int(by_row[usable].sum(dtype=np.float64))) < amount:
                 figures = (

@@ -47,8 +47,8 @@ class Gang:
     topologies: Counter[TopologyKeys] = field(default_factory=Counter)
     digest: int = 0  # of the members' UIDs
     progress: Progress = Progress.WAITING
-    was_whole: bool = False  # since it last had no running member
-    preempted: set[str] = field(default_factory=set)  # members that a scheduler is evicting
+    was_whole: bool = False  # it has reached its minimum since this scheduler last began to start it
+    preempted: set[str] = field(default_factory=set)  # victims that it could not spare, until they have gone
     broken: bool = False  # it is short since a scheduler evicted a member, so the others were meant to go too
     seen_starting: bool = False  # this scheduler assumed its first running member, and it is not whole yet
 
@@ -135,9 +135,9 @@ class Gangs:
         if new and after and after != before:
             self._gang(after).preempted.add(new.uid)
             self._changed(self.by_id[after])
-        if old and before and after != before:
-            self.by_id[before].preempted.remove(old.uid)
-            self._changed(self.by_id[before])
+        if old and before and after != before and (gang := self.by_id.get(before)):
+            gang.preempted.discard(old.uid)
+            self._changed(gang)
 
     def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
         left = self.by_holder.pop(old.pod.uid, None) if old else None
@@ -170,6 +170,7 @@ class Gangs:
             enough = all(holding.node.node for holding in gang.holdings.values())
         if enough:
             gang.progress, gang.was_whole = Progress.WHOLE, True
+            gang.preempted = {uid for uid in gang.preempted if uid in gang.holdings}
         else:
             gang.progress = Progress.PARTIAL if gang.bound else Progress.WAITING
         still_broken = gang.broken and gang.progress is Progress.PARTIAL
@@ -182,7 +183,7 @@ class Gangs:
 
 
 def _preempted_from(pod: Pod | None) -> GangId | None:
-    if pod and pod.disruption and pod.disruption.reason == "PreemptionByScheduler":
+    if pod and pod.preempted:
         return membership.gang if (membership := membership_of(pod)) else None
     return None
 

@@ -9,7 +9,7 @@ from common.framework.decisions import Evict
 from common.kube.client import STRATEGIC_MERGE_PATCH
 from common.kube.errors import ApiError
 from common.kube.fairness import FairSemaphore
-from common.objects.pod import Pod
+from common.objects.pod import PREEMPTED, Pod
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class EvictionWriter:
         victim, tenant = decision.victim, self._context.tenant_of(decision.preemptor)
         async with self._slots.slot(tenant):
             try:
-                await self._mark(tenant, victim, "True", "PreemptionByScheduler", decision.message)
+                await self._mark(tenant, victim, "True", PREEMPTED, decision.message)
                 await self._delete(tenant, victim)
                 log.info("Evicted %s for %s. %s", victim.key, decision.preemptor.key, decision.message)
             except ApiError as error:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.core.preemption.budgets import MOST_BUDGETS, Budgets
+from berth.core.preemption.budgets import MOST_BUDGETS, MOST_SELECTOR_ENTRIES, Budgets
 from berth.core.queue.unschedulable import HINTS_PER_SLICE
 from common.framework.decisions import Bind
 from common.framework.events import Action, Registration
@@ -176,6 +176,13 @@ def test_a_mass_reclaim_costs_the_same_for_each_pod_at_any_size():
 def test_past_the_limit_on_budgets_a_namespaces_pods_count_as_protected(budgets, victim):
     world = World().apply(node("n1", cpu=2), pod("b/old", on="n1", cpu=1)).advance(5)
     world.apply(*(disruption_budget(f"a/b{i}", {"app": "other"}) for i in range(budgets)))
+    assert world.apply(pod("a/young", on="n1", cpu=1), pod("p", cpu=1, priority=9)).run().evicted == [victim]
+
+
+@pytest.mark.parametrize(("more", "victim"), [(0, "a/young"), (1, "b/old")])
+def test_past_the_limit_on_budgets_selectors_a_namespaces_pods_count_as_protected(more, victim):
+    world = World().apply(node("n1", cpu=2), pod("b/old", on="n1", cpu=1)).advance(5)
+    world.apply(disruption_budget("a/b", {f"k{n}": "v" for n in range(MOST_SELECTOR_ENTRIES + more)}))
     assert world.apply(pod("a/young", on="n1", cpu=1), pod("p", cpu=1, priority=9)).run().evicted == [victim]
 
 

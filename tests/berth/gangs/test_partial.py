@@ -4,7 +4,13 @@ import pytest
 
 from common.framework.decisions import Bind
 from tests.berth.gangs.helpers import SLOW, cluster, nodes, set_phase
-from tests.builders import GANG, gang, member, node, pod
+from tests.builders import (
+    GANG,
+    gang,
+    member,
+    node,
+    pod,
+)
 
 
 @pytest.fixture
@@ -84,3 +90,10 @@ def test_a_gang_that_another_scheduler_began_is_left_alone_if_it_may_have_run(ev
 def test_another_schedulers_gang_is_never_timed_out():
     foreign = gang("x", 2, on=["n0"], gpu=8, spec={"schedulerName": "other"} | SLOW)
     assert not cluster(*nodes(1), *foreign).advance(1000).evicted
+
+
+def test_the_preemption_of_a_spare_member_does_not_end_a_gang_that_is_short_later():
+    world = cluster(node("n", gpu=3), *gang("g", 3, 2, gpu=1, spec=SLOW)).run()
+    [spare] = world.apply(pod("high", gpu=1, priority=9)).run().evicted
+    world.delete("Pod", next(iter(world.placed("default/g")))).advance(5)
+    assert world.delete("Pod", spare).advance(200).evicted == [spare]

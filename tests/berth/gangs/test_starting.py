@@ -5,7 +5,20 @@ import pytest
 from common.framework.decisions import MarkUnschedulable
 from crds.podgroup import POD_GROUP
 from tests.berth.gangs.helpers import cluster, gpus, nodes, set_phase
-from tests.builders import GANG, container, gang, member, node, pod, pod_group, pods, quota, topology
+from tests.builders import (
+    GANG,
+    GPU,
+    container,
+    gang,
+    manifest,
+    member,
+    node,
+    pod,
+    pod_group,
+    pods,
+    quota,
+    topology,
+)
 
 HOST = "kubernetes.io/hostname"
 
@@ -245,3 +258,12 @@ def test_the_metrics_follow_a_gang():
         1,
     ]
     assert world.metric("berth_gang_wait_seconds_sum") == 30
+
+
+def test_min_resources_of_a_resource_that_a_device_class_backs_do_not_need_it_on_nodes():
+    pool = {"name": "n", "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "d", "nodeName": "n", "pool": pool, "devices": [{"name": f"g{i}"} for i in range(4)]}
+    world = cluster(node("n"), manifest("resource.k8s.io/v1", "ResourceSlice", "s", spec=spec))
+    world.apply(manifest("resource.k8s.io/v1", "DeviceClass", "c", spec={"extendedResourceName": GPU}))
+    world.apply(pod_group("a/g", 1, minResources={GPU: "3"}), member("a/g", 0, gpu=1))
+    assert world.advance(1).node_of("a/g-0") == "n"
