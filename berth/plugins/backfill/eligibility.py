@@ -12,7 +12,7 @@ from common.framework.holds import HoldPlugin, QuotaLimitsPlugin
 from common.framework.plugin import VictimRulesPlugin
 from common.framework.status import CycleState
 from common.objects.pod import Pod, total_request
-from common.objects.resources import Resources, add, in_node_units
+from common.objects.resources import Resources, add, in_node_units, raise_to
 
 _SHAPES_CHECKED = 4
 
@@ -36,7 +36,9 @@ def members_to_hold_for(handle: Handle, group: WaitingGroup) -> tuple[list[Pod],
         gated = any(plugin.pre_enqueue(pod) for plugin in handle.plugins(first, "preEnqueue"))
         if gated or any(plugin.pre_filter(pod, CycleState()) for plugin in pre_filters):
             return None
-    request = total_request(members)
+    if demand.min_resources and share_of_cluster([demand.min_resources], handle.ledger.nodes) > 1:
+        return None
+    raise_to(request := total_request(members), demand.min_resources)
     if all(p.could_ever_admit(first, request) for p in plugins if isinstance(p, QuotaLimitsPlugin)):
         return members, demand
     return None

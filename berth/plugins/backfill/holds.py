@@ -58,11 +58,10 @@ class Holds:
         self._backlog = Backlog(handle, args.hold_after_seconds, self._request_review)
         self._histories: WeakKeyDictionary[WaitingGroup, _GroupHistory] = WeakKeyDictionary()
         self._serial = count()
-        # When each tenant's last hold lapsed, if it did. Others go first, or its pods could take every turn.
-        # That does not last for ever, or their holds could take every turn.
+        # When each tenant's last hold timed out. Such a tenant is considered last, until `_forget_lapse`.
         self._lapsed: dict[str, float] = {}
-        # By tenant. No smaller pod can starve one that asks for a single device, so its hold only puts it
-        # first. One after another, such holds would undo the order between tenants.
+        # When each tenant may next get a hold for a pod of one device. No smaller pod can starve such a pod,
+        # so its hold only puts it first in the queue, and many would undo the order between tenants.
         self._next_small_hold: dict[str, float] = {}
         # The work that is due. A hold maps to the nodes that have changed, or to None to look at all nodes.
         self._to_replan: dict[Hold, dict[str, None] | None] = {}
@@ -127,14 +126,19 @@ class Holds:
     # Holds begin.
 
     def _review(self) -> Iterator[None]:
-        """No group overtakes one that waits for other holds to end, or a large one would get no turn."""
+        """Stops at the first group that waits for other holds to end, or smaller ones could starve it."""
         first_pods = self._backlog.heads() if len(self.by_group) < MOST_HOLDS else []
         heapify(heads := [(self._lapsed.get(tenant, -inf), place, tenant) for place, tenant in first_pods])
         while heads and len(self.by_group) < MOST_HOLDS:
             lapsed, (*_, uid), tenant = heappop(heads)
             group = self._handle.waiting_group(uid)
+            if group and group.tenant != tenant:  # its namespace has moved to another quota
+                self._backlog.set_aside(uid, self._handle.now())
+                continue
             own = next((hold for hold in self.by_group.values() if hold.group.tenant == tenant), None)
-            if group is None or (own and (asks_for_one_device(group) or not asks_for_one_device(own.group))):
+            if group is None or group in self.by_group:
+                continue
+            if own and (asks_for_one_device(group) or not asks_for_one_device(own.group)):
                 continue
             if own:  # it had the turn while this larger group was passed over
                 self._end(own, "dropped")
@@ -152,7 +156,7 @@ class Holds:
     def _try_to_hold(self, group: WaitingGroup) -> Sliced[float]:
         """Returns when the group is next worth a look. Infinite if it must wait for other holds to end."""
         now, restored = self._handle.now(), not group.attempts and was_holder(group.first)
-        if not (group.attempts or group.first.unscheduled):
+        if not (group.attempts or group.first.unscheduled or group.first.scheduling_gates):
             return now + 1  # it has not been tried yet
         one_device = asks_for_one_device(group)
         if one_device and group.tenant in self._next_small_hold:
@@ -162,11 +166,14 @@ class Holds:
         members, demand = needed
         request = total_request(members)
         requests = [request, *(hold.request for hold in self.by_group.values())]
-        if self.by_group and share_of_cluster(requests, self._nodes) > self._args.max_held_percent / 100:
-            return inf
+        most = self._args.max_held_percent / 100
+        too_much = self.by_group and share_of_cluster(requests, self._nodes) > most
         planner = self._planner(members, None)
-        if (planned := (yield from planner.plan(demand))) is None:
-            return inf if planner.met_other_holds else now + _PASSED_OVER_FOR
+        if too_much or (planned := (yield from planner.plan(demand))) is None:
+            # Other tenants wait behind it, so it must fit once the other holds have ended.
+            alone = Planner(self._handle, members, (), {}).plan(demand)
+            has_turn = (too_much or planner.met_other_holds) and (yield from alone)
+            return inf if has_turn else now + _PASSED_OVER_FOR
         hold = Hold(group, members, request, (-members[0].priority, next(self._serial)), HeldRoom({}, now))
         if not self._is_waiting(hold) or not (self._adopt(hold, *planned) or restored):
             return now + _PASSED_OVER_FOR  # it fits now, as far as a hold can tell

@@ -9,7 +9,22 @@ from berth.plugins.backfill.hold import HeldNode, HeldRoom
 from berth.plugins.backfill.plugin import Backfill
 from common.framework.decisions import MarkUnschedulable
 from tests.berth.gangs.helpers import RACK, gpus, racks, within
-from tests.builders import GANG, NUMA, QUOTA, configuration, container, gang, node, pod, pods, quota, topology
+from tests.builders import (
+    GANG,
+    GPU,
+    NUMA,
+    QUOTA,
+    configuration,
+    container,
+    gang,
+    member,
+    node,
+    pod,
+    pod_group,
+    pods,
+    quota,
+    topology,
+)
 from tests.world import World
 
 WAIT = 60
@@ -330,3 +345,36 @@ def test_many_held_nodes_refuse_what_each_would_alone(seed):
     alone = [HeldRoom({name: held[name]}, 0).refused_rows(other.request.on_node, table) for name in names]
     together = HeldRoom(held, 0).refused_rows(other.request.on_node, table)
     assert together.tolist() == [row for rows in alone for row in rows] != []
+
+
+def busy_nodes(count):
+    return [one for n in range(count) for one in (node(f"n{n}", gpu=4), pod(f"z/r{n}", on=f"n{n}", gpu=1))]
+
+
+@pytest.mark.parametrize("impossible", [[pod("b/typo", gpu=400)], gang("b/g", 5, gpu=3)], ids=["pod", "gang"])
+def test_a_job_that_can_never_run_keeps_no_tenant_from_its_hold(impossible):
+    world = cluster(*busy_nodes(4), pod("a/big", gpu=4), maxHeldPercent=100).advance(2)
+    world.apply(*impossible).advance(2).apply(pod("c/big", gpu=4)).advance(2 * WAIT)
+    assert "room is held for it" in world.message("c/big")
+
+
+@pytest.mark.parametrize(("asked", "most", "holds"), [(4, 4, 1), (8, 4, 0), (400, 400, 0)])
+def test_nothing_is_held_for_min_resources_past_the_max_or_the_cluster(asked, most, holds):
+    group = pod_group("a/g", 1, minResources={GPU: str(asked)}), member("a/g", 0, gpu=4)
+    world = cluster(*busy_nodes(2), quota("a", max={"gpu": most}), *group)
+    assert world.advance(2 * WAIT).metric("berth_holds") == holds
+
+
+def test_a_holder_keeps_its_one_hold_when_its_namespace_gets_a_quota():
+    world = cluster(*busy_nodes(4), pod("a/big", gpu=4), maxHeldPercent=100, holdTimeoutSeconds=1000)
+    before = world.advance(2 * WAIT).message("a/big").rpartition(" ")[2]
+    world.apply(quota("a", {"gpu": 16})).advance(1).apply(pod("c/big", gpu=4)).advance(2 * WAIT)
+    assert world.message("a/big").rpartition(" ")[2] == before
+    assert world.delete("Pod", "a/big").delete("Pod", "c/big").advance(3000).metric("berth_holds") == 0
+
+
+def test_gated_pods_are_not_looked_at_every_second(monkeypatch):
+    looks, set_aside = [], Backlog.set_aside
+    monkeypatch.setattr(Backlog, "set_aside", lambda *args: looks.append(args) or set_aside(*args))
+    cluster(*busy_nodes(1), pod("a/p", gpu=4, spec={"schedulingGates": [{"name": "x"}]})).advance(WAIT + 100)
+    assert len(looks) == 1
