@@ -289,7 +289,7 @@ class NodeResourceTopologyMatch(
         return self._may_fit(pod, event.object.name, evicting=event.kind is not NODE or event.old is None)
 
     def _may_fit(self, pod: Pod, node: str, *, evicting: bool) -> bool:
-        """With `evicting`, also if it could fit once pods of lower priority had gone."""
+        """With `evicting`, also if it could fit once its possible victims had gone."""
         request, cached = aligned_request(pod.shape), self._cache.nodes.get(node)
         if request is None or (cached and pod.uid in cached.nominees):
             return True
@@ -298,7 +298,9 @@ class NodeResourceTopologyMatch(
         if not (evicting and cached and pod.may_preempt) or refusal.unresolvable:
             return False
         availability = self._cache.availability(node)
-        return availability is not None and evictions_might_help(pod, request, cached, availability)
+        return availability is not None and evictions_might_help(
+            pod, request, cached, availability, self.handle
+        )
 
 
 def _unless_guarded(need: RoomInZones | None, reason: object) -> RoomInZones | None:

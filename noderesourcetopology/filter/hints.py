@@ -1,11 +1,13 @@
 """Which events are worth another attempt by a pod that the zones refused."""
 
-from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cache, cached_property
+from math import inf
 from typing import Any
 
 from common.framework.events import ClusterEvent, Need
 from common.framework.handle import Handle
+from common.framework.plugin import VictimRulesPlugin
 from common.framework.preemption import FailedSearch
 from common.objects.pod import Pod
 from common.objects.resources import add
@@ -76,12 +78,23 @@ def changes_nothing_lacking(
 
 
 def evictions_might_help(
-    pod: Pod, request: AlignedRequest, node: NodeCache, availability: ZoneAvailability
+    pod: Pod, request: AlignedRequest, node: NodeCache, availability: ZoneAvailability, handle: Handle
 ) -> bool:
-    """False if the pod lacks room even with all that pods of lower priority hold freed in any one zone."""
+    """False if the pod lacks room even with all that its possible victims hold freed in any one zone."""
+
+    @cache
+    def reaches() -> list[Mapping[str, float]]:
+        plugins = (plugin for plugin in handle.plugins(pod) if isinstance(plugin, VictimRulesPlugin))
+        return [plugin.victim_rules(pod).reach() for plugin in plugins]
+
+    def could_be_reclaimed(other: Pod) -> bool:
+        return other.namespace != pod.namespace and any(
+            other.priority < reach.get(other.namespace, -inf) for reach in reaches()
+        )
+
     freed: dict[str, int] = {}
     for one in node.reservations.values():
-        if one.pod.priority < pod.priority or one.pod.terminating:
+        if one.pod.priority < pod.priority or one.pod.terminating or could_be_reclaimed(one.pod):
             add(freed, one.request.peak)
     if not freed:
         return False

@@ -2,9 +2,17 @@
 
 import pytest
 
-from tests.builders import node, pod, topology
+from tests.builders import (
+    NUMA,
+    QUOTA,
+    configuration,
+    node,
+    pod,
+    quota,
+    topology,
+)
 from tests.noderesourcetopology.helpers import cpus, free_in, pinned, running, start, world_with
-from tests.world import START
+from tests.world import START, World
 
 SLOW = {"terminationGracePeriodSeconds": 30}
 
@@ -123,3 +131,10 @@ def test_a_search_that_finds_nothing_changes_nothing():
 def test_a_report_that_makes_preemption_possible_wakes_the_pod():
     world = world_with(stranger("victim", 4), pinned("urgent", 4, priority=10), unreportedNodes="Refuse")
     assert world.apply(cpus(0, 3)).run().node_of("urgent") == "n1"
+
+
+def test_a_first_report_wakes_a_pod_that_can_reclaim_the_zones_from_its_equal():
+    world = World(configuration([QUOTA, NUMA], {NUMA: {"unreportedNodes": "Refuse"}})).apply(node("n", gpu=4))
+    world.apply(quota("a", {"gpu": 0}), quota("b", {"gpu": 4}), pod("a/p", on="n", gpu=4), pod("b/p", gpu=4))
+    assert world.advance(20).evicted == []
+    assert world.apply(topology("n", {"gpu": (0, 4)})).advance(5).evicted == ["a/p"]
