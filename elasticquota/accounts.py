@@ -100,7 +100,10 @@ class QuotaAccounts:
         takes: dict[tuple[str, str], int] = {}
         for resource, amount in request.items():
             capped_at_min = resource in tree.pool and not preemptible(pod)
-            if capped_at_min and not _within_min(quota, resource, amount, taken):
+            # A min that is scaled down to the cluster grows with each new node.
+            is_scaled = tree.to_share_out(tree.root, resource) < tree.pool.get(resource, 0)
+            more = quota.spec.min.get(resource, 0) - quota.min.get(resource, 0) if is_scaled else 0
+            if capped_at_min and not _within_min(quota, resource, amount - more, taken):
                 return f"the min of quota {quota.key} for {resource} caps a pod that is not preemptible"
             reclaims = False
             for level, occupied, rise in self._rises(quota, resource, amount, taken):

@@ -93,7 +93,7 @@ class Resolution:
         while True:
             refused = []
             for quota in pending:
-                if fault := _fault(quota, by_key, in_force):
+                if fault := _fault(quota, by_key, in_force, self._levels_moved(quota)):
                     self.faults[quota.key] = fault
                     refused.append(quota)
                 elif quota.spec:
@@ -103,6 +103,14 @@ class Resolution:
                 break
             pending = refused
         return keys | {ended for key in keys | former_parents for ended in self._drop_if_unused(key)}
+
+    def _levels_moved(self, quota: ElasticQuota) -> int:
+        """The height of the subtree that this version would take to another parent, itself included."""
+        former, height, level = self.in_force.get(quota.key), 1, [quota.key]
+        if former and quota.spec and former.spec.parent != quota.spec.parent:
+            while level := [child for key in level for child in self._children_in_force.of(key)]:
+                height += 1
+        return height
 
     def _set_version(self, key: str, version: Version) -> None:
         if former := self.in_force.get(key):
@@ -147,7 +155,9 @@ def _lineage(key: str | None, in_force: Mapping[str, Version]) -> Iterator[str]:
         key = in_force[key].spec.parent
 
 
-def _fault(quota: ElasticQuota, by_key: Mapping[str, ElasticQuota], in_force: Mapping[str, Version]) -> str:
+def _fault(
+    quota: ElasticQuota, by_key: Mapping[str, ElasticQuota], in_force: Mapping[str, Version], height: int
+) -> str:
     if quota.spec is None:
         return quota.fault
     if (name := quota.spec.parent) is None:
@@ -163,7 +173,7 @@ def _fault(quota: ElasticQuota, by_key: Mapping[str, ElasticQuota], in_force: Ma
         return f"{PARENT}: its parent {name} cannot be read; mend that first"
     if not any(fnmatchcase(quota.key, glob) for glob in (parent.spec or in_force[name].spec).children):
         return f"{PARENT}: {name} does not consent; add {quota.key} to its {CHILDREN} annotation"
-    if len(lineage) >= DEEPEST:
+    if len(lineage) + height > DEEPEST:
         return f"{PARENT}: the tree would be more than {DEEPEST} levels deep"
     return ""
 

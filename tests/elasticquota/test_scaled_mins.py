@@ -3,7 +3,13 @@
 import pytest
 
 from elasticquota.capacity import SHRINK_AFTER
-from tests.builders import GPU, node, pod, pods, quota
+from tests.builders import (
+    GPU,
+    node,
+    pod,
+    pods,
+    quota,
+)
 from tests.elasticquota.helpers import cluster, gpu, running
 
 CORDONED = node("n2", spec={"unschedulable": True}, gpu=8)
@@ -67,3 +73,10 @@ def test_a_resource_that_no_node_lists_is_not_scaled():
     name = "gpu.example.com.deviceclass.resource.k8s.io/devices"
     world = halves(quota("c", {name: 4}))
     assert world.metric("berth_quota_min", namespace="c", quota="quota", resource=name) == 4
+
+
+@pytest.mark.parametrize(("gpus", "reason"), [(8, "Unschedulable"), (9, "QuotaExceeded")])
+def test_an_autoscaler_sees_a_pod_that_only_the_scaled_min_caps(gpus, reason):
+    pinned = pod("b/p", gpu=gpus, labels={"berth.scheduler/preemptible": "false"})
+    [condition] = halves(pinned).advance(30).get("Pod", "b/p")["status"]["conditions"]
+    assert condition["reason"] == reason

@@ -1,5 +1,6 @@
 import pytest
 
+from elasticquota.cache import QuotaCache
 from tests.builders import namespace, pod, pods, quota
 from tests.elasticquota.helpers import cluster, cpu, gpu, running, used
 
@@ -121,3 +122,12 @@ def test_fair_shares_are_restored_after_an_owner_takes_its_min_back():
     world = cluster(quota("a", gpu(1)), quota("b", gpu(1)), quota("c", gpu(6)), fairSharing=True)
     world.apply(*pods("a/p", 16, gpu=1)).run().apply(*pods("b/p", 8, gpu=1, priority=1)).run()
     assert running(world.apply(*pods("c/p", 4, gpu=1)).advance(100), "a", "b", "c") == [2, 2, 4]
+
+
+@pytest.mark.parametrize(("under", "levels"), [("a1", 32), ("a2", 30)])
+def test_a_move_may_not_make_a_tree_too_deep(under, levels):
+    world = cluster(parent("a0"), parent("b0"))
+    for name in "ab":
+        world.apply(*(parent(f"{name}{n}", parent=f"{name}{n - 1}/quota") for n in range(1, 30)))
+    world.advance(1).apply(parent("b0", parent=f"{under}/quota")).advance(1)
+    assert len(world.scheduler.handle.shared(QuotaCache).tree.quotas["b29/quota"].path) == levels
