@@ -125,11 +125,11 @@ class LeaderSession:
         scheduler, writer = self._scheduler, self._writer
         end = time.perf_counter() + _SLICE_SECONDS
         while True:
-            was_paused, more = scheduler.is_paused, self._step()
+            more = self._step()
             writer.submit(scheduler.take_decisions())
             if scheduler.is_paused:
                 self.not_paused.clear()
-            elif was_paused:
+            elif not self.not_paused.is_set():
                 self.not_paused.set()
                 return True  # so that a scrape gets its turn before the next attempt pauses
             if not more or time.perf_counter() > end:

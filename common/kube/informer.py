@@ -247,7 +247,7 @@ class Informer(Generic[R]):
         Discovery, which is open to every user by default, shows such a CRD without the verb `create`.
         """
         group = self.kind.api_version.rpartition("/")[0]
-        if "." not in group:  # a CRD's group always has a dot
+        if "." not in group or group in ("resource.k8s.io", "storage.k8s.io"):  # these are built in
             return
         try:
             reply = await self._client.request("GET", f"/apis/{self.kind.api_version}")

@@ -15,7 +15,7 @@ from common.framework.decisions import MarkUnschedulable
 from common.kube.client import STRATEGIC_MERGE_PATCH
 from common.kube.errors import ApiError
 from common.kube.listing import decode_or_skip
-from common.objects.pod import POD, Condition, Pod
+from common.objects.pod import POD, Pod
 
 
 class ConditionWriter:
@@ -104,7 +104,7 @@ class ConditionWriter:
 def _changes(pod: Pod, decision: MarkUnschedulable) -> dict[str, Any]:
     """The fields of the pod's status that differ from the decision."""
     status: dict[str, Any] = {}
-    if pod.unscheduled != Condition("PodScheduled", "False", decision.reason, decision.message):
+    if not (shown := pod.unscheduled) or (shown.reason, shown.message) != (decision.reason, decision.message):
         condition = {"type": "PodScheduled", "status": "False"}
         condition |= {"reason": decision.reason, "message": decision.message}
         if pod.unscheduled is None:

@@ -10,8 +10,17 @@ from prometheus_client.core import GaugeMetricFamily
 
 from berth.runtime import metrics
 from berth.runtime.garbage import FrozenGarbage, short_collections
+from berth.runtime.leader_session import Clients, LeaderSession
 from common.framework.metrics import StepwiseCollector, StepwiseRegistry
+from crds.podgroup import POD_GROUP
+from tests.builders import (
+    GANG,
+    configuration,
+    gang,
+    node,
+)
 from tests.common.kube.scripted import in_loop
+from tests.world import World
 
 
 @in_loop
@@ -103,3 +112,16 @@ def test_frozen_cycles_are_freed_once_the_caches_do_not_explain_the_memory(monke
     assert alive()
     garbage.collect_if_large(records=1)
     assert not alive()
+
+
+@in_loop
+async def test_a_scrape_may_go_on_when_a_paused_attempt_is_finished_outside_the_loop():
+    world = World(configuration([GANG])).apply(node("n", cpu=600, pods=600), *gang("g", 600, cpu=1))
+    session = LeaderSession(world.scheduler, Clients(None, None, None, 50), metrics.Metrics("lease"), 0)
+    session._writer.submit, session._synced = lambda _: None, True
+    while not world.scheduler.is_paused:
+        session._step_for_a_while()
+    assert not session.not_paused.is_set()
+    world.scheduler.set_available(POD_GROUP, "forbidden")
+    session._step_for_a_while()
+    assert session.not_paused.is_set()
