@@ -7,7 +7,7 @@ import typer
 
 from berth.cli import options
 from berth.cli.options import Format
-from berth.cli.output import render, table
+from berth.cli.output import render, table, warn
 from berth.cli.views import show
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def capacity(
     """Show the free and stranded devices, and the largest pod and gang that a namespace could start."""
     from berth.cli.inputs import Inputs
     from berth.errors import UserError
-    from berth.explain.capacity import MODEL_LABELS, Question, capacity_of
+    from berth.explain.capacity import MODEL_LABELS, Question, capacity_of, likely_mistakes
     from crds.podgroup import label_key
 
     try:
@@ -90,6 +90,8 @@ def capacity(
     inputs.load(namespace)
     models = [model_label] if model_label else MODEL_LABELS
     question = Question(inputs.default_namespace(namespace), domain, models, toleration or (), scheduler_name)
+    for mistake in likely_mistakes(inputs.cluster, question):
+        warn(mistake)
     found = capacity_of(inputs.cluster, question)
     print(render(output, found, lambda: _capacity_lines(found) if found.devices else ["No devices found."]))
 

@@ -10,7 +10,7 @@ from berth.cli.restricted import read_namespace
 from berth.explain import NotFoundError
 from berth.explain.explanation import Explanation, explain
 from berth.explain.from_namespace import explain_from_namespace
-from berth.explain.targets import Target
+from berth.explain.targets import TYPE_NAMES, Target
 from berth.fake.cluster import object_id
 from berth.manifests.manifest import Data
 from berth.manifests.spelling import nearest
@@ -97,6 +97,9 @@ def _missing(targets: Sequence[Target], pods: Mapping[str, Pod]) -> NoReturn:
     if last.kind is POD:
         elsewhere = (key for key, pod in pods.items() if pod.name == last.name)
         similar = next(elsewhere, None) or nearest(last.key, pods, 0.8)
-    raise NotFoundError(
-        f"there is no {last.kind.name.lower()} {last.key}" + (f"; did you mean {similar}?" if similar else "")
-    )
+    message = f"there is no {last.kind.name.lower()} {last.key}"
+    if similar:
+        message += f"; did you mean {similar}?"
+    elif last.kind is POD and len(targets) == 1 and all(p.namespace != last.namespace for p in pods.values()):
+        message += f", and no pod in that namespace. The TYPE in TYPE/NAME is one of {TYPE_NAMES}"
+    raise NotFoundError(message)

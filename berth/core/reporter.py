@@ -13,6 +13,7 @@ from berth.core.queue.scheduling_queue import SchedulingQueue
 from berth.core.result import LONGEST_MESSAGE, MemberResult, shorten
 from berth.core.state import SchedulerState
 from berth.core.timers import ScheduledCall
+from berth.core.too_large import too_large_note
 from common.framework.decisions import MarkUnschedulable, PendingReason, RecordEvent
 from common.objects.pod import POD, Pod
 
@@ -64,7 +65,7 @@ class AttemptReporter:
         """The group cannot be bound now. Every member is told what `cause` has found."""
         result = cause.result
         self._metrics.attempts.labels(group.profile.name, "unschedulable").inc()
-        message = result.message
+        message = result.message + too_large_note(cause.pod, result.summary, self._state.ledger)
         self._queue.over_quota.add(group, message)
         if group.key is None or not result.search_unfinished:  # or each slice would rewrite every member
             self._mark_all(group, "Unschedulable", message)

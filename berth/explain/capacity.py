@@ -5,7 +5,7 @@ count.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +15,14 @@ import numpy as np
 from berth.errors import UserError
 from berth.explain.view import View, natural
 from berth.fake.cluster import FakeCluster
+from berth.manifests.spelling import nearest
 from berth.plugins.coscheduling.domains import path_to
 from berth.plugins.coscheduling.plugin import Coscheduling, CoschedulingArgs
 from berth.plugins.device_packing.plugin import DevicePacking
-from common.objects.node import Node
+from common.objects.node import NODE, Node
 from common.objects.pod import POD
 from crds.podgroup import GROUP_BY, LARGEST_MIN_MEMBER, MIN_MEMBER, TOPOLOGY_REQUIRED
+from elasticquota.plugin import CapacityScheduling
 
 # Set by NVIDIA's and AMD's node labellers, by GKE and by Karpenter on AWS.
 MODEL_LABELS = (
@@ -124,6 +126,22 @@ def capacity_of(cluster: FakeCluster, question: Question) -> Capacity:
                     Startable(resource=resource, model=model and model[1], now=now, with_reclaim=later)
                 )
     return found
+
+
+def likely_mistakes(cluster: FakeCluster, question: Question) -> Iterator[str]:
+    """A misspelt namespace or label still has an answer, but not the one that was wanted."""
+    keys = {key for node in cluster.records(NODE).values() for key in node.labels}
+    for key in (question.domain, *(() if question.model_labels is MODEL_LABELS else question.model_labels)):
+        if key and key not in keys:
+            yield f"no node has the label {key}{_nearest(key, keys)}"
+    tree = plugin.admission.cache.tree if (plugin := cluster.plugin(CapacityScheduling)) else None
+    if tree and tree.quotas and question.namespace not in (*tree.by_namespace, *tree.blocked):
+        hint = _nearest(question.namespace, tree.by_namespace)
+        yield f"the namespace {question.namespace} has no quota{hint}"
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    return f"; did you mean {similar}?" if (similar := nearest(name, known, 0.8)) else ""
 
 
 def _model_of(node: Node, question: Question) -> _Model:

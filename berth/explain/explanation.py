@@ -6,11 +6,13 @@ from typing import Any
 import msgspec
 
 from berth.core.result import ScheduleResult
+from berth.core.too_large import too_large_note
 from berth.explain.describers import node_describers, pod_describers
 from berth.explain.misses import nearest_misses, without_nomination
 from berth.explain.place_in_line import Waiting, why_wait
 from berth.explain.remedies import Remedies, Remedy
 from berth.explain.subject import Subject
+from berth.explain.suggestions import for_diagnosis
 from berth.explain.targets import Target, WorkloadView, most_telling
 from berth.explain.view import View, natural
 from berth.explain.zones import ZoneView, zones_of
@@ -127,6 +129,8 @@ def _explain(cluster: FakeCluster, pod: Pod) -> Explanation:
         return found
     if cause := why_untried(cluster, pod):
         found.summary = cause
+        if pod.scheduler_name not in (profiles := cluster.inspector.profiles) and not pod.terminating:
+            found.suggestions = [f"set its schedulerName to {' or '.join(profiles)}"]
         if pod.scheduling_gates and pod.scheduler_name in cluster.inspector.profiles and not pod.terminating:
             _add_remedies(found, Subject(cluster, pod.key), ScheduleResult())
     else:
@@ -164,6 +168,9 @@ def _add_result(found: Explanation, subject: Subject, result: ScheduleResult) ->
     else:
         found.wait = why_wait(subject, result)
         _add_remedies(found, subject, result)
+        too_large = too_large_note(pod, result.summary, cluster.inspector.ledger)
+        if not (found.wait or found.remedies):
+            found.suggestions = list(for_diagnosis(result.message + too_large))
 
 
 def _add_remedies(found: Explanation, subject: Subject, result: ScheduleResult) -> None:

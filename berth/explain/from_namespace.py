@@ -48,7 +48,7 @@ def explain_from_namespace(
     if pod.unscheduled and not pod.scheduling_gates and not pod.terminating:
         found.suggestions += for_diagnosis(pod.unscheduled.message)
         found.wait = _why_wait(objects, pod, quota, total_request(members))
-    if pod.nominated_node_name:
+    if pod.nominated_node_name or was_holder(pod):  # a changed pod is a new one, and would lose its room
         found.suggestions = []
     return found
 

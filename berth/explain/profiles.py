@@ -19,7 +19,7 @@ class ProfileView(View):
 
 
 class ConfigurationView(View):
-    """The output of `berth config`."""
+    """The output of `berth config check`."""
 
     profiles: list[ProfileView]
     watches: list[str]

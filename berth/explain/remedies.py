@@ -138,10 +138,19 @@ class Remedies:
         namespace = f"{self._subject.pod.namespace}/"
         edits = (edit for change in changes for edit in change.edits)
         is_own = all(kind in (POD, POD_GROUP) and key.startswith(namespace) for kind, key, _ in edits)
+        warnings = list(self._guarantees.warnings(victims))
+        if any(isinstance(change, Ending) for change in changes) and self._others_wait():
+            warnings.append("other waiting jobs may take this room first")
         return Remedy(
             changes=[change.description for change in changes],
             node=node,
             evicts=[victim.pod.key for victim in victims if not victim.nominated],
             by="tenant" if is_own else "owner",
-            warnings=list(self._guarantees.warnings(victims)),
+            warnings=warnings,
         )
+
+    def _others_wait(self) -> bool:
+        """Stopped pods end one by one, so even a job that is behind in the queue can take their room."""
+        own = self._subject.group
+        waiting = self._cluster.scheduler.handle.waiting_pods()
+        return any(own is None or pod.uid not in own.members for pod in waiting)

@@ -20,6 +20,7 @@ _SHORT_NAMES: dict[Kind[Any], str] = {
     Kind.custom("apps/v1", "ReplicaSet", "replicasets"): "rs",
     POD_GROUP: "pg",
 }
+TYPE_NAMES = ", ".join(kind.name.lower() for kind in _SHORT_NAMES)
 
 
 class WorkloadView(View):
@@ -65,7 +66,7 @@ def parse_targets(first: str, second: str | None, namespace: str) -> list[Target
     """What the arguments could mean, in the order to try. `job/x` is first a pod in the namespace `job`."""
     if second is not None:
         if (kind := _kind_named(first)) is None:
-            raise UserError(f"{first!r:.80} is not one of {', '.join(k.name.lower() for k in _SHORT_NAMES)}")
+            raise UserError(f"{first!r:.80} is not one of {TYPE_NAMES}")
         return [_named(kind, second, namespace)]
     head, slash, rest = first.partition("/")
     targets = [_named(POD, first, namespace)] if "/" not in rest else []

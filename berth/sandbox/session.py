@@ -26,8 +26,8 @@ from common.kube.credentials import Authenticator
 
 _EXAMPLE = Path(__file__).with_name("example")  # links to examples/two-teams, which a wheel holds as files
 # Not the node lifecycle controller, which would evict the pods of nodes that send no heartbeat.
-_CONTROLLERS = """cronjob daemonset deployment disruption garbagecollector job namespace podgc replicaset
-    replicationcontroller resourceclaim-controller statefulset"""
+_CONTROLLERS = """clusterrole-aggregation cronjob daemonset deployment disruption garbagecollector job
+    namespace podgc replicaset replicationcontroller resourceclaim-controller statefulset"""
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ENABLED = ("CapacityScheduling", "NodeResourceTopologyMatch", "Coscheduling", "DevicePacking")
 _PLUGINS = {"multiPoint": {"enabled": [{"name": name} for name in _ENABLED]}}

@@ -4,6 +4,8 @@ metadata: {name: tune, namespace: speech}
 spec:
   parallelism: 2
   completions: 2
+  podFailurePolicy:
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       annotations:

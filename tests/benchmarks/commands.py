@@ -1,4 +1,4 @@
-"""The CPU time of `berth explain` and `berth quotas` on a large cluster, from their start to their end.
+"""The CPU time of the commands that read a large cluster, from their start to their end.
 
     python -m tests.benchmarks.commands [NODES]
 
@@ -23,7 +23,7 @@ from tests.cluster.cluster import BERTH
 
 PRESET = Path(__file__).parents[2] / "berth/config/presets/gpu.yaml"
 LONG_AGO = "2025-01-01T00:00:00Z"
-COMMANDS = ("quotas", "explain t5/p", "explain podgroup/x -n t5")
+COMMANDS = ("quotas", "explain t5/p", "explain podgroup/x -n t5", "queue", "capacity -n t5")
 
 
 def objects(nodes):

@@ -90,3 +90,11 @@ def test_a_wrong_option_is_named():
         in over([[machine("n")]], "capacity", "--domain", "a b").err
     )
     assert "there is no profile x" in over([[machine("n")]], "capacity", "--scheduler-name", "x").err
+
+
+def test_a_misspelt_namespace_or_label_gets_a_warning():
+    site = [machine("n1"), quota("speech", {"gpu": 8})]
+    warned = over([site], "capacity", "-n", "speach", "--domain", "example.com/rak").err
+    assert "the namespace speach has no quota; did you mean speech?" in warned
+    assert f"no node has the label example.com/rak; did you mean {RACK}?" in warned
+    assert not over([site], "capacity", "-n", "speech", "--domain", RACK).err

@@ -49,7 +49,7 @@ def test_a_gang_is_shown_against_its_max_and_the_pool():
     assert found.suggestions == [
         f"request at most 5 {GPU} for the whole gang",
         f"stop pods of a/quota that hold 1 {GPU}",
-        f"ask the cluster's owner to raise a/quota's max {GPU} to 9",
+        f"ask the cluster's owner to raise a/quota's max {GPU} to 9 (it would borrow, so it also needs idle room)",
     ]
     assert (found.remedies, "nodes and other namespaces" in found.unseen[0]) == ([], True)
 
@@ -129,3 +129,9 @@ def test_nothing_in_a_namespace_names_the_pods_of_another():
             d.message for d in world.decisions if isinstance(d, RecordEvent) and d.object.namespace == name
         ]
         assert other not in json.dumps([stored, events])
+
+
+def test_a_pod_that_is_larger_than_every_node_is_not_told_to_wait():
+    found = explain(settled(node("n1", gpu=8), node("n2", gpu=4), pod("a/p", gpu=16)))
+    assert found.wait is None
+    assert found.suggestions == [f"request at most 8 {GPU} in one pod, as no node has more"]

@@ -128,3 +128,16 @@ def test_a_search_that_runs_out_of_time_says_so(monkeypatch):
 def test_the_waking_events_are_shown_only_when_asked_for():
     plain, verbose = (over([[node("n"), pod("p", gpu=1)]], "explain", "p", *v).out for v in ((), ("-v",)))
     assert ("tried again on" in plain, "tried again on" in verbose) == (False, True)
+
+
+def test_a_pod_that_is_larger_than_every_node_is_told_so_on_a_full_cluster_too():
+    found = explain(*nodes(1), pod("b/full", on="n0", gpu=8), pod("a/p", gpu=16))
+    assert found["suggestions"] == [f"request at most 8 {GPU} in one pod, as no node has more"]
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_stopping_a_pod_warns_if_other_jobs_wait(others):
+    own = quota("a", max={"gpu": 8}), pod("a/old", on="n0", gpu=8), pod("a/p", gpu=8)
+    stop, *_ = explain(*nodes(1), *own, *pods("b/w", others, gpu=1))["remedies"]
+    assert stop["changes"] == ["stop a/old"]
+    assert stop["warnings"] == ["other waiting jobs may take this room first"] * others

@@ -131,6 +131,8 @@ class OverQuota:
         while together:
             request = self._still_to_take(accounts, alike, together)
             if isinstance(answer := accounts.admit(alike[0][0], request, taken), str):
+                if taken and not isinstance(accounts.admit(alike[0][0], request, {}), str):
+                    answer += ", after the pods ahead of it"
                 return _Verdict(verdict.takes, answer, frozenset(admitted))
             _count(taken, answer, 1)
             _count(verdict.takes, answer, 1)

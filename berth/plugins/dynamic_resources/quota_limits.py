@@ -43,10 +43,9 @@ class DeviceLimits:
 
     def _left(self, pod: Pod) -> Resources:
         if (plugins := self._plugins.get(pod.scheduler_name)) is None:
-            try:
-                plugins = [one for one in self._handle.plugins(pod) if isinstance(one, QuotaLimitsPlugin)]
-            except KeyError:  # a pod of another scheduler, which a simulation gives devices
-                return {}
+            if not (of_profile := self._handle.plugins(pod)):
+                return {}  # a pod of another scheduler, which a simulation gives devices
+            plugins = [one for one in of_profile if isinstance(one, QuotaLimitsPlugin)]
             self._plugins[pod.scheduler_name] = plugins
         limits = (item for plugin in plugins for item in plugin.left_under_max(pod).items())
         return {name: amount for name, amount in limits if is_quota_name(name) or name in self._by_resource}

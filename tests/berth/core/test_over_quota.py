@@ -37,7 +37,8 @@ def test_each_pod_gets_the_right_reason_in_its_first_and_only_write(world):
     assert asking(world) == ["a/p0", "a/p1"]
     assert [mark.reason for mark in marks(world)] == ["Unschedulable"] * 2 + ["QuotaExceeded"] * 4
     assert world.message("a/p2").endswith(
-        " A new node would not help: the max of quota a/quota has no nvidia.com/gpu left for it."
+        " A new node would not help: the max of quota a/quota has no nvidia.com/gpu left for it, "
+        "after the pods ahead of it."
     )
 
 
