@@ -51,7 +51,7 @@ class EditEvents:
 
     def _notify(self, kind: Kind[Any], old: Record | None, new: Record | None, changes: Changes) -> None:
         action = Action.ADD if old is None else Action.DELETE if new is None else Action.UPDATE
-        if self._has_no_topic(changes):
+        if self._must_ask_every_pod(changes):
             event = self._latest_for_all = _TreeEdited(kind, action, old, new, (), ())
             self._latest_by_topic.clear()
         else:
@@ -65,7 +65,7 @@ class EditEvents:
             self._latest_by_topic.update(dict.fromkeys(shared, event))
         self._handle.notify(event)
 
-    def _has_no_topic(self, changes: Changes) -> bool:
+    def _must_ask_every_pod(self, changes: Changes) -> bool:
         """Whether the edit can help pods that no topic reaches, so that each pod must be asked.
 
         Which resources are pooled bears on every rule. And in a wait list that several quotas share, a

@@ -44,7 +44,7 @@ class StatusLimits:
         return limits
 
     def quota_changed(self, key: str) -> None:
-        """Its usage or its stored status has."""
+        """Call this when the quota's usage or its stored status has changed."""
         if not self._is_kept and self._objects[key].limits:
             self._is_kept = self._all_due = True
         if self._may_write:

@@ -65,7 +65,8 @@ class ClusterEvents:
 
     def _room_given_back(self, old: Holding) -> None:
         if old in self._arrivals:
-            # Refused at Reserve or Permit, so nobody saw it. Two such pods would wake each other for ever.
+            # It was assumed, and then refused at Reserve or Permit before any waiting pod heard of it.
+            # Its events are dropped, or two such pods would requeue each other for ever.
             self._unpublished = [event for event in self._unpublished if event.object.uid != old.pod.uid]
         else:
             self.add(ClusterEvent(POD, Action.DELETE, _placed(old), None))

@@ -32,7 +32,7 @@ class EventHandlers:
         self._ledger, self._listers, self._metrics = state.ledger, state.listers, state.metrics
         self._state, self._profiles, self._queue, self._events = state, profiles, queue, events
         self._bindings, self._nominations = bindings, nominations
-        self._nominated_before_start: list[str] = []  # UIDs
+        self._nominations_to_restore: list[str] = []  # UIDs of pods first seen with a nominated node
 
     def put(self, kind: Kind[R], new: R) -> None:
         store, key = self._listers.stores[kind], new.key
@@ -65,13 +65,13 @@ class EventHandlers:
         Call it before the first attempt, and no sooner: nodes and victims may be listed after a nominee.
         """
         work = 0
-        while self._nominated_before_start and work < _RESTORE_WORK_PER_SLICE:
-            uid = self._nominated_before_start.pop()
+        while self._nominations_to_restore and work < _RESTORE_WORK_PER_SLICE:
+            uid = self._nominations_to_restore.pop()
             group = self._queue.groups.get(uid)
             if group and group.is_ready and uid not in self._ledger.holdings:
                 self._nominations.restore(group)
                 work += 50 * len(group.members) + len(self._ledger.departing)
-        return bool(self._nominated_before_start)
+        return bool(self._nominations_to_restore)
 
     def regroup(self, uid: str) -> None:
         """Moves a pending pod to the group that it belongs to now, or gives its group a new place."""
@@ -89,7 +89,7 @@ class EventHandlers:
     def _apply(self, kind: Kind[R], old: R | None, new: R | None) -> None:
         record = old if new is None else new
         self._state.changes += 1
-        pending = isinstance(record, Pod) and new is not None and _is_pending(record)
+        pending = isinstance(record, Pod) and new is not None and record.awaits_binding
         if isinstance(record, Pod) and not pending:
             self._pod_bound_or_ended(record, gone=new is None)
         elif isinstance(record, Node):
@@ -123,7 +123,7 @@ class EventHandlers:
             if profile := self._profiles.get(pod.scheduler_name):
                 self._queue.add(pod, profile)
                 if pod.nominated_node_name:
-                    self._nominated_before_start.append(uid)
+                    self._nominations_to_restore.append(uid)
         elif self._queue.still_belongs(pod) or self._bindings.is_sent(uid):
             if uid in self._ledger.holdings:
                 self._ledger.refresh(pod)
@@ -153,8 +153,3 @@ class EventHandlers:
                 self._nominations.revoke(uid)
             elif self._bindings.is_unsent(uid):
                 self._bindings.fail(uid, f"node {node.name} was deleted")
-
-
-def _is_pending(pod: Pod) -> bool:
-    """The API server refuses to bind a terminating pod, so even a Binding in flight cannot land."""
-    return not (pod.node_name or pod.finished or pod.terminating)

@@ -106,7 +106,7 @@ class PluginHandle:
         self._state.timers.call_at(0, partial(self._regroup, pod.uid))
 
     def evict(self, pod: Pod, message: str) -> None:
-        self._nominations.take(self._state.ledger.holdings[pod.uid], pod, message)
+        self._nominations.evict_or_displace(self._state.ledger.holdings[pod.uid], pod, message)
 
     def on_eviction(self, listener: Callable[[Holding, Pod], None]) -> None:
         self._nominations.eviction_listeners.append(listener)

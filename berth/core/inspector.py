@@ -18,7 +18,7 @@ from common.objects.record import Kind, R
 
 @dataclass(frozen=True, eq=False)
 class Inspector:
-    """Answers questions about the scheduler. No answer changes what the scheduler will decide."""
+    """Answers questions about the scheduler. It may finish work that is due, but no question places a pod."""
 
     profiles: Mapping[str, Profile]  # by schedulerName
     _state: SchedulerState

@@ -60,8 +60,8 @@ class Profile:
         self._tenancy = [p for p in self.plugins if isinstance(p, points.TenantPlugin)]
         self.grouping = [p for p in self.plugins if isinstance(p, PodGroupPlugin)]
         self.counting = [p for p in self.filter if isinstance(p, RoomPlugin)]
-        self.holding = [p for p in self.plugins if isinstance(p, HoldPlugin)]
-        if self.holding and self.counting:
+        self.hold_plugins = [p for p in self.plugins if isinstance(p, HoldPlugin)]
+        if self.hold_plugins and self.counting:
             # A node is put down to the first filter that refuses it, and a hold outlasts a lack of room.
             at = self.filter.index(self.counting[0])
             self.filter[at:] = sorted(self.filter[at:], key=lambda p: not isinstance(p, HoldPlugin))

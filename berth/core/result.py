@@ -56,7 +56,7 @@ class ScheduleResult:
     rejections: list[RejectingPlugin] = field(default_factory=list)
     eviction_may_help: bool = False
     plan: Plan | None = None
-    preemption: str = ""  # what came of considering them
+    preemption: str = ""  # the outcome of the search for victims, as the pod's condition gives it
     held: str = ""  # what is held for the pod meanwhile
     search_unfinished: bool = False
     victims_in_reach: bool = False  # of a search that found no plan

@@ -164,7 +164,9 @@ class Scheduler:
         if ledger.indexes_suspect:
             raise RuntimeError("an index failed to follow the trial, so its result may be wrong")
         if group.holds_room and not (result := results[0].result).has_node_or_plan:
-            result.held = next(filter(None, (plugin.held_for(group) for plugin in group.profile.holding)), "")
+            result.held = next(
+                filter(None, (plugin.held_for(group) for plugin in group.profile.hold_plugins)), ""
+            )
         return results
 
     def _preempt(

@@ -49,7 +49,7 @@ def holders(cluster: FakeCluster) -> list[HoldView]:
     if not any(map(was_holder, cluster.records(POD).values())) and not any(
         plugin.held_requests()
         for profile in cluster.inspector.profiles.values()
-        for plugin in profile.holding
+        for plugin in profile.hold_plugins
     ):
         return []  # which saves putting the queue in order
     return [
@@ -103,7 +103,7 @@ def _job(
 
 def _hold_of(group: QueuedGroup, written: str) -> str | None:
     """What the running scheduler has said comes first, since this process plans its holds afresh."""
-    said = (written, *(plugin.held_for(group) or "" for plugin in group.profile.holding))
+    said = (written, *(plugin.held_for(group) or "" for plugin in group.profile.hold_plugins))
     return next((text.partition(f"{HELD} ")[2].rstrip(".") for text in said if HELD in text), None)
 
 

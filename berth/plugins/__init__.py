@@ -1,1 +1,1 @@
-"""kube-scheduler's default plugins, under the same names and args."""
+"""The built-in plugins: kube-scheduler's defaults, under the same names and args, and those for GPU jobs."""

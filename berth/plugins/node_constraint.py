@@ -1,4 +1,4 @@
-"""What a filter offers to other plugins if a pod's ending does not as a rule change its answer."""
+"""A filter that can check one node by itself, so that hints can skip the nodes that a pod may not use."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable

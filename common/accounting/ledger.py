@@ -5,7 +5,8 @@ Every change replaces one pod's Holding with another, or with nothing:
     nothing -> nominated -> assumed -> bound -> evicting -> nothing
 
 Any step may be skipped, and `forget` leads back to nothing from any state. A nominated pod is
-charged to its node like any other, which is what keeps its room from everyone else.
+charged to its node like any other, which is what keeps its room from everyone else. A failed
+eviction returns the pod to the state that it had.
 
 A change is either committed, or made in a `Trial` and undone when the trial ends. Observers keep
 indexes, such as quota sums, so they hear both sorts. Listeners act on changes, as the queue does, so

@@ -49,6 +49,11 @@ class Pod(Record, frozen=True, kw_only=True):
     extended_claim_name: str = ""  # of the claim that a scheduler made for the pod's extended resources
 
     @property
+    def awaits_binding(self) -> bool:
+        """The API server refuses to bind a terminating pod, so even a Binding in flight cannot land."""
+        return not (self.node_name or self.finished or self.terminating)
+
+    @property
     def preempted(self) -> bool:
         """Whether a scheduler has marked it as a victim."""
         return self.disruption is not None and self.disruption.reason == PREEMPTED

@@ -51,7 +51,7 @@ class EarlierMembers:
         return bool(self._removed)
 
     def with_victims_back(self, request: Resources, level: Quota) -> Resources:
-        """The request, raised by what they removed from this level: its own victims entitle nobody."""
+        """The request plus what they evicted from this level, as its own victims must not entitle a gang."""
         removed = self._removed.get(level)
         return {r: amount + removed.get(r, 0) for r, amount in request.items()} if removed else request
 

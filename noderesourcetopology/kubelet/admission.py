@@ -1,4 +1,4 @@
-"""The kubelet's admission, as a pure function: `admit(machine, needs)`.
+"""The kubelet's admission, as a pure function: `admit(machine, request)`.
 
 Each resource offers the masks that are *feasible* for it, and *prefers* those as narrow as any
 could be on the empty machine. The Topology Manager merges the offers into one hint, for each

@@ -49,7 +49,8 @@ def test_a_gang_is_shown_against_its_max_and_the_pool():
     assert found.suggestions == [
         f"request at most 5 {GPU} for the whole gang",
         f"stop pods of a/quota that hold 1 {GPU}",
-        f"ask the cluster's owner to raise a/quota's max {GPU} to 9 (it would borrow, so it also needs idle room)",
+        f"ask the cluster's owner to raise a/quota's max {GPU} to 9 "
+        "(it would borrow, so it also needs idle room)",
     ]
     assert (found.remedies, "nodes and other namespaces" in found.unseen[0]) == ([], True)
 

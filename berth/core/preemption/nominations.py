@@ -78,7 +78,7 @@ class Nominations:
                 awaits |= plan.awaits
                 for victim in plan.victims:
                     by = f"Preempted by pod {name_for(member.pod, victim.holding.pod)} on node {plan.node}"
-                    evictions += self.take(victim.holding, member.pod, f"{by}: {victim.grounds}")
+                    evictions += self.evict_or_displace(victim.holding, member.pod, f"{by}: {victim.grounds}")
                     yield 2 * WORK_OF_A_CHANGE  # listeners hear of it too
         if evictions:
             self._state.metrics.preemption_victims.observe(evictions)
@@ -168,7 +168,7 @@ class Nominations:
             for nomination in self._awaited_by.get(uid, ()):  # an immediate retry would fail in the same way
                 self._queue.retry_after_backoff(nomination.group)
 
-    def take(self, victim: Holding, preemptor: Pod, message: str) -> bool:
+    def evict_or_displace(self, victim: Holding, preemptor: Pod, message: str) -> bool:
         """Frees the victim's room. True if that takes an eviction."""
         pod = victim.pod
         if pod.uid not in self._ledger.holdings:

@@ -379,7 +379,10 @@ class SchedulingQueue:
             self._push_among_others(group)
 
     def _yields(self, group: QueuedGroup) -> int:
-        """Backoff keeps a group from crowding out others, so with quotas it applies only while they wait."""
+        """0 for a normal turn, 1 to go behind others during backoff, and 2 for an unfinished search.
+
+        Backoff keeps a group from crowding out others, so with quotas it applies only while they wait.
+        """
         if group.sub_queue is not SubQueue.BACKOFF:
             return 2 if group.sub_queue is SubQueue.SEARCHING else 0
         return int(not self._ranks.by_quota or group.flushed or group.tried_in == self._ready.times_emptied)

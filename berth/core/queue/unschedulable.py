@@ -304,7 +304,7 @@ class UnschedulableGroups:
         return filing is not None and filing.serial < serial
 
     def _requeue(self, group: QueuedGroup, plugin: Plugin, event: ClusterEvent[Any]) -> None:
-        # The last flag is the narrowest.
+        # The last action is the most specific, such as UpdateNodeLabel rather than Update.
         self._metrics.wakeups.labels(event.kind.name + event.action.labels[-1], plugin.name).inc()
         self._wake(group)
 

@@ -100,7 +100,7 @@ class Hold:
     rank: tuple[float, ...]  # a hold is open to the holders of those with a smaller rank
     room: HeldRoom  # without nodes while its quota would not admit it even if the awaited pods had ended
     limits: dict[LimitKey, int] = field(default_factory=dict)  # the amounts that are held under them
-    lacks_quota: bool = False  # so it makes progress when a pod ends on any node
+    lacks_quota: bool = False  # its quota or the pool is short, so a pod that ends on any node can help
     domain: Mask | None = None  # the nodes that it may exchange for its own
     least_missing: float = inf  # the nearest that it has come to starting: pods to end, and shares of limits
     progressed: float = 0  # when it came that near

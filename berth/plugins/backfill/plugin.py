@@ -80,7 +80,7 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
             return None
         request = self.handle.group_request(pod)
         if message := self.limit_refusal(pod, request, state):
-            key = self._standing(pod), frozenset(request.items())
+            key = self._equivalence_key(pod), frozenset(request.items())
             return Unschedulable(message, _RoomUnderHold(self, request, key, self._topics(pod)))
         return None
 
@@ -131,7 +131,7 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
         )
 
     def constraint_of(self, pod: Pod) -> Hashable:
-        return self._standing(pod) if pod.uid in self._kept_out else None
+        return self._equivalence_key(pod) if pod.uid in self._kept_out else None
 
     def limit_refusal(self, pod: Pod, request: Resources, state: CycleState) -> str | None:
         """Why the request must leave what is left under a limit, if its quota would otherwise admit it."""
@@ -219,7 +219,7 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
                 accounts.listen(self._events)
         return self._accounts or []
 
-    def _standing(self, pod: Pod) -> Hashable:
+    def _equivalence_key(self, pod: Pod) -> Hashable:
         """Equal for pods of one request to which the same holds are open."""
         is_special = self._hold_of(pod) or self.handle.awaited(pod) is not None
         return pod.namespace, pod.priority, pod.shape.active_deadline_seconds, pod.uid if is_special else None

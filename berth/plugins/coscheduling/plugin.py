@@ -94,7 +94,7 @@ class Coscheduling(
         )
 
     def metadata_read(self, pod: Pod) -> Collection[str]:
-        """None of them: the core never takes a group for equivalent to another on its members alone."""
+        """No label or annotation, since the core already tells gangs apart by their group."""
         return ()
 
     def group_of(self, pod: Pod) -> Hashable | None:

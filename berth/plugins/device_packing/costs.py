@@ -16,7 +16,7 @@ class _ByRoom:
     values: Floats = field(default_factory=lambda: np.zeros(0))
     version: int = -1  # of the rooms, when it was last complete
 
-    def reach(self, rooms: Rooms) -> None:
+    def grow_to(self, rooms: Rooms) -> None:
         if len(self.values) < len(rooms):
             self.values = np.concatenate((self.values, np.zeros(len(rooms))))
         self.version = rooms.version
@@ -45,8 +45,8 @@ class Costs:
         # In one call for both, since on a few rooms NumPy's time goes by the call.
         rooms, now = self.rooms, self._now
         new, unseen = rooms.newer_than(costs.version), rooms.newer_than(now.version)
-        costs.reach(rooms)
-        now.reach(rooms)
+        costs.grow_to(rooms)
+        now.grow_to(rooms)
         amounts = rooms.amounts(np.concatenate((new, unseen)))
         of_the_pod = self.stranding.place(ask, amounts[..., : len(new)])
         stranded = self.stranding.of(amounts)

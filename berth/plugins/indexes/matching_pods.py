@@ -16,7 +16,7 @@ _MOST_WEIGHT = 2048
 # A count that nobody reads is dropped after this many updates, which cost about as much as a new count.
 _MOST_UNREAD_UPDATES = 64
 
-_ROW, _NAMESPACE, _NOMINATED, _TERMINATING = range(4)
+_ROW = 0
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
-from berth.runtime.writer.context import WriterContext, path_of
+from berth.runtime.writer.context import WriterContext, path_of, queue_limit
 from common.framework.decisions import Bind
 from common.kube.errors import ApiError, Backoff
 from common.kube.fairness import FairQueue
@@ -25,8 +25,6 @@ from common.objects.resources import add
 log = logging.getLogger(__name__)
 
 _IN_FLIGHT = 32
-_MOST_QUEUED = 256
-_QUEUED_SECONDS = 0.5  # of qps. Another tenant's Binding may have to follow all of these to one node.
 _BATCH_SECONDS = 0.2  # the longest pause of attempts while the queue has room
 _SERVER_SECONDS = 10  # the server is told to give up after this long, so a lost request cannot land later
 _UNCERTAIN_TRIES = 6
@@ -49,7 +47,7 @@ class BindingWriter:
 
     def __init__(self, context: WriterContext, qps: float) -> None:
         self._context = context
-        self._limit = int(min(max(qps * _QUEUED_SECONDS, 2), _MOST_QUEUED)) if qps > 0 else _MOST_QUEUED
+        self._limit = queue_limit(qps)
         self._open: dict[str, _Binding] = {}  # by UID, until the watch or `bind_failed` ends it
         self._by_node: dict[str, deque[_Binding]] = {}
         self._ready: FairQueue[str] = FairQueue()  # nodes with nothing in flight, by their next tenant

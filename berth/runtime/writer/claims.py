@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from berth.runtime.writer.context import WriterContext
+from berth.runtime.writer.context import WriterContext, queue_limit
 from berth.runtime.writer.protobuf import with_finalizers, with_reservations
 from common.framework.decisions import ClaimWrite
 from common.kube.client import JSON, MERGE_PATCH, PROTOBUF
@@ -20,8 +20,6 @@ from common.objects.resources import add
 log = logging.getLogger(__name__)
 
 _IN_FLIGHT = 32
-_MOST_QUEUED = 256
-_QUEUED_SECONDS = 0.5  # of qps
 _TRIES = 6
 
 _decode = decoder(Record)
@@ -32,7 +30,7 @@ class ClaimWriter:
 
     def __init__(self, context: WriterContext, qps: float) -> None:
         self._context, self._slots = context, FairSemaphore(_IN_FLIGHT)
-        self._limit = int(min(max(qps * _QUEUED_SECONDS, 2), _MOST_QUEUED)) if qps > 0 else _MOST_QUEUED
+        self._limit = queue_limit(qps)
         self._count = self._retrying = 0
         self.queued_by_tenant: dict[str, int] = {}
 

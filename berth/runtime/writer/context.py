@@ -17,13 +17,21 @@ from common.objects.record import Kind, R, Record
 
 _TRIES = 6
 
+_MOST_QUEUED = 256
+_QUEUED_SECONDS = 0.5  # of qps
+
 
 def path_of(pod: Pod) -> str:
     return POD.path(pod.namespace, pod.name)
 
 
 def is_waiting(pod: Pod | None) -> TypeGuard[Pod]:
-    return pod is not None and not (pod.node_name or pod.terminating or pod.finished)
+    return pod is not None and pod.awaits_binding
+
+
+def queue_limit(qps: float) -> int:
+    """How many writes of one type may wait. Another tenant's may have to follow them all to one node."""
+    return int(min(max(qps * _QUEUED_SECONDS, 2), _MOST_QUEUED)) if qps > 0 else _MOST_QUEUED
 
 
 def timestamp() -> str:
