@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import kopf
 import msgspec
+from msgspec.structs import replace
 from prometheus_client import Counter
 
 from berth.operator import pods, quotas, resizes
@@ -64,6 +65,7 @@ class Webhooks:
 
     async def _resize(self, *, body: _Object, dryrun: bool, **request: Any) -> None:
         old, new = decode_pod(_json(request["old"])), resizes.as_if_feasible(_json(body))
+        new = replace(new, metadata=replace(new.metadata, uid=old.uid))  # the server has removed it
         if not (more := resizes.growth(old, new)):
             return
         if behind := self._cache.behind():

@@ -3,12 +3,14 @@
 import asyncio
 import json
 from collections import Counter
+from copy import deepcopy
 
 import kopf
 import prometheus_client
 import pytest
 
 from berth.operator.cache import OperatorCache
+from berth.operator.server import _without_uid
 from berth.operator.webhooks import Webhooks
 from common.kube import fairness
 from common.kube.errors import ApiError
@@ -54,7 +56,8 @@ class Api:
 
     async def resize(self, old, cpu, dryrun=False):
         """The HTTP status of the answer."""
-        new = old | {"spec": pod("any", on="n1", cpu=cpu)["spec"]}
+        new = deepcopy(old) | {"spec": pod("any", on="n1", cpu=cpu)["spec"]}
+        _without_uid({"request": {"object": new}})  # as the server does before any handler
         try:
             await self.webhooks._resize(body=new, old=old, dryrun=dryrun)
         except kopf.AdmissionError as error:
