@@ -67,10 +67,12 @@ def test_a_component_is_replicated_guarded_and_scraped(objects, component):
 
 
 def test_the_configuration_sets_the_lease_the_enforced_names_and_the_restart(objects, tmp_path):
-    profiles = [profile("plain"), profile("batch", QUOTA), profile("serving", QUOTA)]
+    profiles = [profile("plain", QUOTA), profile("batch", QUOTA), profile("serving", QUOTA)]
+    profiles[0]["plugins"]["preFilter"] = {"disabled": [{"name": QUOTA}]}
+    profiles.append(profile("bare"))
     election = {"resourceName": "mine", "resourceNamespace": "leases"}
     changed = render(tmp_path, {"scheduler": {"config": {"profiles": profiles, "leaderElection": election}}})
-    assert [each.name for each in configuration_of(changed).profiles] == ["plain", "batch", "serving"]
+    assert [each.name for each in configuration_of(changed).profiles] == ["plain", "batch", "serving", "bare"]
     names = [arg for arg in pod_spec(changed, "operator")["containers"][0]["args"] if "scheduler-name" in arg]
     assert names == ["--scheduler-name=batch", "--scheduler-name=serving"]
     role = changed["Role", "berth-scheduler"]

@@ -64,8 +64,11 @@ The profiles, as JSON. With a preset, each has the preset's plugins, and its own
 {{- $names := list }}
 {{- range $profile := include "berth.profiles" . | fromJsonArray }}
   {{- $plugins := $profile.plugins | default dict }}
-  {{- $on := concat (dig "multiPoint" "enabled" list $plugins) (dig "preFilter" "enabled" list $plugins) }}
-  {{- range $on }}
+  {{- $everywhere := dig "multiPoint" "enabled" list $plugins }}
+  {{- range dig "preFilter" "disabled" list $plugins }}
+    {{- if has .name (list "CapacityScheduling" "*") }}{{ $everywhere = list }}{{ end }}
+  {{- end }}
+  {{- range concat $everywhere (dig "preFilter" "enabled" list $plugins) }}
     {{- if eq .name "CapacityScheduling" }}{{ $names = append $names $profile.schedulerName }}{{ end }}
   {{- end }}
 {{- end }}
