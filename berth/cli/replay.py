@@ -4,6 +4,7 @@ import gc
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,7 +48,7 @@ def replay(
     resource that a pod requests, such as nvidia.com/gpu. Optional: priority, rack, deadline.
     """
     from berth.config import load_configuration
-    from berth.manifests.files import read_files
+    from berth.manifests.files import files_in, read_files
     from berth.replay.jobs import read_jobs
     from berth.replay.player import Player
     from berth.replay.runs import write_runs
@@ -55,7 +56,8 @@ def replay(
     from berth.replay.summary import Analysis, ReplaySummary
 
     interval = _checkpoint_seconds(checkpoint)
-    _check_outputs([path for path in (runs, report) if path], [jobs, *(files or ()), *(config or ())])
+    manifests = [file for path in files or () for file in files_in(path, recursive)]
+    _check_outputs([path for path in (runs, report) if path], [jobs, *manifests, *(config or ())])
     policies = {name: load_configuration(path) for name, path in _named(config or ()).items()}
     gc.set_threshold(100_000, 50, 50)  # a replay makes millions of objects, and hardly any cycles
     site = Site(read_files(files or (), recursive=recursive), list(policies.values()), warn)
@@ -94,6 +96,8 @@ def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     """Before the replay, which may take minutes."""
     taken = {path.resolve() for path in inputs}
     for path in outputs:
+        if str(path) == "-":
+            raise UserError("--runs and --report need a file, as the figures go to standard output")
         if path.resolve() in taken:
             raise UserError(f"{path}: it is also an input or the other output, and would be overwritten")
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
@@ -116,6 +120,8 @@ def _warn_of_configuration(
         warn(f"{name}: the configuration's {field} has no effect")
     if site.quotas and not enforces_quotas(configuration):
         warn(f"{name}: the quotas are {NOT_ENFORCED}")
+    elif site.quotas and not enforces_quotas(replace(configuration, profiles=configuration.profiles[:1])):
+        warn(f"{name}: the jobs go to the first profile, which does not enforce the quotas")
     plugins = {plugin.name for point in configuration.profiles[0].points.values() for plugin in point}
     if "Coscheduling" not in plugins and any(job.pods > 1 or job.rack for job in jobs):
         warn(f"{name}: Coscheduling is not enabled, so a job's pods are placed one by one and in any rack")

@@ -24,7 +24,7 @@ _OWN_PLUGINS = [
     {"name": name}
     for name in ("CapacityScheduling", "NodeResourceTopologyMatch", "Coscheduling", "DevicePacking")
 ]
-_DEFAULT_PROFILE = {"schedulerName": "berth", "plugins": {"multiPoint": {"enabled": _OWN_PLUGINS}}}
+DEFAULT_PROFILE = {"schedulerName": "berth", "plugins": {"multiPoint": {"enabled": _OWN_PLUGINS}}}
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def parse_configuration(content: object, more_plugins: Iterable[type[Plugin]] = 
     if isinstance(content, dict) and content.get("kind", KIND) != KIND:
         raise FieldError("kind", f"expected {KIND}, not {content['kind']!r:.80}")
     file, registry = validate(ConfigurationFile, content), Registry(more_plugins)
-    sections = file.profiles or [ProfileSection.model_validate(_DEFAULT_PROFILE)]
+    sections = file.profiles or [ProfileSection.model_validate(DEFAULT_PROFILE)]
     profiles: list[ResolvedProfile] = []
     for index, section in enumerate(sections):
         path = f"profiles[{index}]"

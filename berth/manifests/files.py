@@ -21,9 +21,9 @@ _CURRENT_VERSIONS = {
 def read_files(paths: Iterable[Path], *, recursive: bool = False) -> list[list[Manifest]]:
     """One list for each file, in the order given. A folder's files go by name."""
     paths = list(paths)
-    files = [unpack(read_documents(file)) for path in paths for file in _files(path, recursive)]
+    files = [unpack(read_documents(file)) for path in paths for file in files_in(path, recursive)]
     if paths and not any(files):
-        deeper = not recursive and any(_files(path, True) != _files(path, False) for path in paths)
+        deeper = not recursive and any(files_in(path, True) != files_in(path, False) for path in paths)
         hint = "; add -R to read the folders inside" if deeper else ""
         raise UserError(f"there are no objects in {', '.join(map(name_of, paths))}{hint}")
     return files
@@ -34,7 +34,7 @@ def unpack(documents: Iterable[Document]) -> list[Manifest]:
     return [manifest for document in documents for manifest in _objects(document, document.content, (), {})]
 
 
-def _files(path: Path, recursive: bool) -> list[Path]:
+def files_in(path: Path, recursive: bool) -> list[Path]:
     try:
         if path == STANDARD_INPUT or not path.is_dir():
             return [path]
@@ -43,7 +43,7 @@ def _files(path: Path, recursive: bool) -> list[Path]:
             file
             for entry in entries
             if (recursive and not entry.is_symlink() if entry.is_dir() else entry.suffix.lower() in SUFFIXES)
-            for file in _files(entry, recursive)
+            for file in files_in(entry, recursive)
         ]
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -25,6 +26,7 @@ _RESOURCE = re.compile(rf"{CPU}|{MEMORY}|ephemeral-storage|[a-z0-9-]+(\.[a-z0-9-
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?")
 _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _LONGEST_NAME = 253
+_DATES_AS_DAYS = range(36_526, 55_000)  # how spreadsheets store the years from 2000 to 2050
 _LATEST_SUBMIT = 10**11  # far above any Unix time in seconds, and below one in milliseconds
 
 T = TypeVar("T")
@@ -51,6 +53,10 @@ def read_jobs(path: Path, site: Site, warn: Warn) -> list[Job]:
     jobs = list(_JobReader(sheet, site, warn).jobs())
     if not jobs:
         raise sheet.error(sheet.header_row, "there are no jobs below the header")
+    if all(int(job.submit) in _DATES_AS_DAYS for job in jobs) and any(job.submit % 1 for job in jobs):
+        warn("submit is read as seconds, but looks like a spreadsheet's days; format it as a date and time")
+    if any(0 < job.requests.get(MEMORY, 0) < 2**20 * UNIT for job in jobs):
+        warn("some jobs request under 1Mi of memory; a plain number is bytes, so add a unit, as in 96Gi")
     if site.quotas and (outside := sorted({job.namespace for job in jobs} - site.quotas.keys())):
         warn(f"these namespaces of the jobs have no quota: {', '.join(outside):.300}")
     return sorted(jobs, key=lambda job: job.submit)
@@ -156,10 +162,13 @@ class _JobReader:
 
     def _time(self, cell: str) -> tuple[str, float]:
         """Its form, and its value in seconds."""
-        if _DECIMAL.fullmatch(self._standard(cell)):
-            return "a number", self._number(cell, "a number of seconds", 0, _LATEST_SUBMIT)
+        if _DECIMAL.fullmatch(text := self._standard(cell)):
+            seconds = self._number(cell, "a number of seconds", 0, _LATEST_SUBMIT)
+            if seconds > LONGEST and Decimal(text).as_tuple().exponent not in range(-99, 1):
+                raise ValueError(f"{cell!r:.40} is a Unix time that has lost digits; save it in full")
+            return "a number", seconds
         try:
-            time = datetime.fromisoformat(cell.upper())
+            time = datetime.fromisoformat(_as_iso(cell.upper()))
         except ValueError:
             raise ValueError(f"{cell!r:.40} must be seconds, or a time such as 2025-01-31 14:30:00") from None
         if time.tzinfo:
@@ -188,6 +197,12 @@ class _JobReader:
         return cell
 
 
+def _as_iso(time: str) -> str:
+    """With the year first, and two digits for the month, the day and the hour. 1/3/2025 is left alone."""
+    time = re.sub(r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1", time).replace("/", "-")
+    return re.sub(r"(?<=[- ])(\d)(?=[- :]|$)", r"0\1", time).replace(" UTC", "Z")
+
+
 def _name(cell: str) -> str:
     if len(cell) > _LONGEST_NAME:
         raise ValueError(f"it is longer than {_LONGEST_NAME} characters")
@@ -212,6 +227,8 @@ def _resource_columns(sheet: Sheet, site: Site, warn: Warn) -> dict[str, str]:
             raise sheet.error(
                 sheet.header_row, f"unknown column {column!r:.80}; did you mean {absent[meant]}?"
             )
+        if column in resources and column not in offered and (meant := nearest(column, offered, 0.9)):
+            raise sheet.error(sheet.header_row, f"no node has {column:.80}; did you mean {offered[meant]}?")
     if not resources:
         example = min(offered.values(), key=lambda name: ("/" not in name, name), default=CPU)
         raise sheet.error(sheet.header_row, f"no column names a resource, such as {example}")

@@ -17,6 +17,7 @@ from berth.simulator.simulation import Simulation, why_untried
 from berth.simulator.workloads import MOST_PODS
 from common.framework.decisions import Decision, MarkUnschedulable
 from common.objects.pod import POD, Pod
+from common.objects.resources import Resources
 from crds.podgroup import LARGEST_MIN_MEMBER
 
 # The scheduler retries every waiting pod each five minutes, in case it missed an event. That starts no pod,
@@ -77,6 +78,7 @@ class Player:
         self._by_pod: dict[str, _PodSet] = {}  # by the key of each pod that exists
         self._runs: list[Run] = []
         self._unfinished: dict[Job, str] = {}
+        self._given, self._freed = site.holders, list[tuple[float, Resources]]()
         self._ended = 0  # jobs
         self._busy_until = cluster.now + jobs[-1].submit - jobs[0].submit  # no job runs or comes after this
         cluster.watch(POD, self._pod_changed)
@@ -98,7 +100,7 @@ class Player:
             self._unfinished[pods.state.job] = self._why_waiting(pods)
         errors = int(cluster.scheduler.metrics.get_sample_value("berth_plugin_errors_total") or 0)
         runs = sorted(self._runs, key=lambda run: run.start)
-        return History(name, runs, self._unfinished, cluster.scheduler.attempts, errors)
+        return History(name, runs, self._unfinished, cluster.scheduler.attempts, errors, self._freed)
 
     def _time(self) -> float:
         """Now, on the jobs' scale. It is rounded as `--runs` shows it, so that the file adds up."""
@@ -132,6 +134,8 @@ class Player:
             self.cluster.apply(manifest)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new is None and old.key in self._given:
+            self._freed.append((self._time(), old.request.exact))
         pod = new or old
         if pod is None or (pods := self._by_pod.get(key := pod.key)) is None:
             return

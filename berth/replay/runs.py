@@ -7,6 +7,7 @@ from typing import TextIO
 
 from berth.replay.jobs import Job
 from berth.replay.spreadsheet import as_text
+from common.objects.resources import Resources
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,7 @@ class History:
     unfinished: dict[Job, str]  # the jobs that can never run, or never to their end, and why
     attempts: int  # the scheduling cycles that it took
     plugin_errors: int
+    freed: Sequence[tuple[float, Resources]]  # when each evicted pod of `-f` went, and what it had held
 
 
 def write_runs(file: TextIO, histories: Sequence[History]) -> None:

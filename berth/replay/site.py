@@ -50,6 +50,7 @@ class Site:
         self.priority_classes = {one.name for one in given.objects if one.kind == "PriorityClass"}
         self.offered: dict[str, int] = {}  # by the nodes that are not cordoned
         self.held: dict[str, int] = {}  # on those nodes, by the pods that were given
+        self.holders: set[str] = set()  # the keys of those pods
         for node in (node for node in nodes.values() if not node.unschedulable):
             add(self.offered, node.allocatable)
         for pod in cluster.records(POD).values():
@@ -57,6 +58,7 @@ class Site:
                 host.unschedulable or pod.finished or pod.terminating
             ):
                 add(self.held, pod.request.exact)
+                self.holders.add(pod.key)
         self.quotas = {  # by each namespace that is charged to one
             namespace: Tenant(quota.namespace, parse_resources(quota.min), parse_resources(quota.max))
             for quota in quota_views(cluster)

@@ -103,7 +103,9 @@ def as_text(cell: str) -> str:
 
 
 def _records(source: Source, separator: str) -> Iterator[list[str]]:
-    for cells in csv.reader(io.StringIO(source.text), delimiter=separator, skipinitialspace=True):
+    # Without strict, an open quote would take in all later rows. With it, no space may follow a quote.
+    lines = io.StringIO(re.sub(rf'" +(?=[{separator}\n])', '"', source.text))
+    for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
         yield [normalize("NFC", cell.strip()) for cell in cells]
 
 

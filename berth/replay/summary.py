@@ -154,6 +154,9 @@ class Analysis:
     def _idle_while_waiting(self, jobs: Sequence[Job]) -> float:
         queue = self.queue(jobs, in_jobs=True)
         idle = self.capacity * np.diff(queue.times) - np.diff(self._used.integral(queue.times))
+        end = queue.times[-1]
+        freed = Timeline.of((min(at, end), end, self.measure.amount(held)) for at, held in self.history.freed)
+        idle += np.diff(freed.integral(queue.times))
         return float(idle.clip(0)[queue.levels[:-1] > 0].sum())
 
     def _came_within_min(self, jobs: Sequence[Job]) -> Iterable[Job]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from berth.config import load_configuration
+from berth.config.load import DEFAULT_PROFILE
 from berth.errors import UserError
 from berth.manifests.checks import clean, doubts
 from berth.manifests.files import read_files
@@ -29,8 +30,7 @@ _EXAMPLE = Path(__file__).with_name("example")  # links to examples/two-teams, w
 _CONTROLLERS = """clusterrole-aggregation cronjob daemonset deployment disruption garbagecollector job
     namespace podgc replicaset replicationcontroller resourceclaim-controller statefulset"""
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_ENABLED = ("CapacityScheduling", "NodeResourceTopologyMatch", "Coscheduling", "DevicePacking")
-_PLUGINS = {"multiPoint": {"enabled": [{"name": name} for name in _ENABLED]}}
+_PLUGINS = DEFAULT_PROFILE["plugins"]
 _CONFIGURATION = {
     "apiVersion": "kubescheduler.config.k8s.io/v1",
     "kind": "KubeSchedulerConfiguration",
@@ -80,6 +80,8 @@ def _for_kubectl(manifests: list[Manifest], warn: Callable[[str], None]) -> list
     manifests = [manifest for manifest in manifests if manifest.kind != "KubeSchedulerConfiguration"]
     for manifest in manifests:
         clean(manifest)
+        if not manifest.metadata.get("name"):
+            raise manifest.error("the sandbox needs a name, as kubectl apply does", "metadata")
         for cause, path in doubts(manifest):  # kubectl will name neither the file nor the line
             warn(manifest.describe(cause, path))
         if manifest.is_a("", "Node"):

@@ -63,6 +63,10 @@ SAVED = {
     "a last empty column": CLEAN.replace("\n", ",\n"),
     "other orders": "\n".join(",".join(CLEAN.split()[row].split(",")[::-1]) for row in (0, 2, 1)),
     "times": with_times("2025-03-01 23:50:00", "2025-03-02T00:10:00.5"),
+    "times with one digit": with_times("2025/3/1 9:30", "2025-03-01 9:50:00.5"),
+    "times with the day first": with_times("31.01.2025 23:50", "1.2.2025 0:10:00.5"),
+    "times in UTC": with_times("2025-03-01 09:30:00 UTC", "2025-03-01T09:50:00.5Z"),
+    "spaces after quotes": CLEAN.replace("b,", '"b" ,').replace(",16", ',"16" '),
     "times in zones": with_times("2025-03-01T09:00Z", "2025-03-01T14:50:00.5+05:30"),
 }
 
@@ -120,6 +124,9 @@ def test_a_saved_form_reads_as_the_clean_file(read, form):
             "row 2: deadline: it is the longest that a run may take",
         ),
         (f"{HEADER},priority\na,vision,0,60,1,1,1,high", "row 2: priority: 'high' is neither a number nor"),
+        (CLEAN.replace(",0.5", ',"0.5'), "row 2: unexpected end of data; is a quote left open?"),
+        (with_times("1.74E+09", "1.74E+09"), "row 2: submit: '1.74E+09' is a Unix time that has lost digits"),
+        (CLEAN.replace(GPU, f"{GPU}s"), f"row 1: no node has {GPU}s; did you mean {GPU}?"),
         (f"{HEADER},rack\na,vision,0,60,1,1,1,yes", "for a rack; expected one of"),
     ],
     ids=lambda value: value[:40] if "\n" not in value else "",
@@ -143,3 +150,17 @@ def test_unused_columns_and_namespaces_without_a_quota_get_a_warning(read):
         "jobs.csv: these columns are not used: cost/hour",
         "these namespaces of the jobs have no quota: visoin",
     ]
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (with_times("45688.4", "45695.6"), "looks like a spreadsheet's days"),
+        (CLEAN.replace("cpu", "memory"), "add a unit"),
+    ],
+    ids=["dates as days", "memory in bytes"],
+)
+def test_a_number_that_was_probably_meant_otherwise_gets_a_warning(read, content, warning):
+    warnings = []
+    read(content, warnings.append)
+    assert [warning in one for one in warnings] == [True]

@@ -1,8 +1,11 @@
 """What becomes of jobs in a replay, and the figures that follow from it."""
 
+import json
+
 import pytest
 
 from tests.builders import GPU, NUMA, QUOTA, configuration, manifest, node, pod, quota, topology
+from tests.commands import EXAMPLES, berth
 from tests.replay.helpers import HEADER, HOUR, figures, replay, spans, two_tenants
 
 RECLAIM = [f"own,a,0,{9 * HOUR},1,8", f"loan,a,60,{2 * HOUR},1,8", f"owner,b,4000,{HOUR},1,8"]
@@ -193,3 +196,25 @@ def test_a_job_keeps_to_one_rack_if_it_asks_to():
 def test_errors_of_plugins_are_not_passed_over_in_silence(monkeypatch):
     monkeypatch.setattr("elasticquota.plugin.CapacityScheduling.tenant_of", lambda *_: 1 / 0)
     assert "errors, which may distort the figures" in replay(two_tenants(), ["job,a,0,60,1,1"]).err
+
+
+def test_the_room_of_an_evicted_pod_of_the_files_counts_as_idle():
+    site = [node("n", gpu=8), quota("a", {"gpu": 8}), quota("b", {"gpu": 0})]
+    jobs = [f"small,a,0,{HOUR},1,1", f"large,a,60,{HOUR},1,8"]
+    idle = [
+        figures(replay([*site, *given], jobs))["total"]["idleGpuHours"]
+        for given in ([], [pod("b/old", on="n", gpu=8)])
+    ]
+    assert idle == [pytest.approx(7, abs=0.2)] * 2
+
+
+def test_a_file_in_a_given_folder_is_not_overwritten(tmp_path):
+    (manifest := tmp_path / "cluster.yaml").write_text(text := json.dumps(node("n", gpu=8)))
+    result = berth("replay", "-f", tmp_path, "--jobs", EXAMPLES / "replay/jobs.csv", "--runs", manifest)
+    assert (result.status, manifest.read_text()) == (2, text)
+
+
+def test_quotas_that_only_a_later_profile_enforces_get_a_warning():
+    config = configuration([QUOTA])
+    config["profiles"].insert(0, {"schedulerName": "first"})
+    assert "does not enforce the quotas" in replay(two_tenants(), ["j,a,0,60,1,1"], config=config).err
