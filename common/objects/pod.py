@@ -24,6 +24,8 @@ class Condition(Wire, frozen=True):
 
 
 PREEMPTED = "PreemptionByScheduler"  # the reason of a victim's DisruptionTarget condition
+# It ends that condition's message, so that the next leader does not evict the rest of the gang.
+GOES_ALONE = "; no other member of its gang goes with it"
 
 
 class Pod(Record, frozen=True, kw_only=True):

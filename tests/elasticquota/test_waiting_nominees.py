@@ -57,3 +57,16 @@ def test_an_eviction_that_failed_does_not_count_against_a_budget():
     world.apply(pod("low", on="n1", cpu=1, labels={"a": "b"}), disruption_budget("default/b", {"a": "b"}, 1))
     world.apply(pod("p", cpu=1, priority=9)).run().scheduler.eviction_failed(world.held[0].victim)
     assert [eviction.victim.name for eviction in world.advance(10).held] == ["low", "low"]
+
+
+def test_an_eviction_that_failed_wakes_a_pod_that_the_budget_had_refused():
+    world = World(configuration([QUOTA], {QUOTA: {"disruptionBudgets": "Strict"}}))
+    world.hold = lambda decision: isinstance(decision, Evict)
+    world.apply(quota("a", {"gpu": 2}), quota("b", {"gpu": 0}), disruption_budget("b/b", {"a": "b"}, 1))
+    for name in "pq":
+        world.apply(node(name, gpu=1), pod(f"b/{name}", on=name, gpu=1, labels={"a": "b"}))
+        world.apply(pod(f"a/{name}", gpu=1, spec={"nodeSelector": {"kubernetes.io/hostname": name}})).run()
+    [eviction] = world.delete("Pod", "a/p").advance(5).held
+    world.hold = lambda _: False
+    world.scheduler.eviction_failed(eviction.victim)
+    assert world.advance(5).node_of("a/q") == "q"

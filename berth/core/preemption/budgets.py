@@ -88,7 +88,7 @@ class Budgets:
     def refund(self, victim: Holding) -> None:
         """The eviction has failed, so it disrupted nothing."""
         for budget in self.covering(victim):
-            self._uncounted[budget.key].discard(victim.pod.uid)
+            self._lapse(budget.key, victim.pod)
 
     def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
         if not self._by_namespace:

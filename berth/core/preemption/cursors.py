@@ -11,7 +11,7 @@ WITH_MOVES = " with moves"  # follows the name of a node that was tried in vain 
 class SearchCursors:
     """Remembers which nodes a search has tried in vain.
 
-    Of equivalent pods, only one searches on. If it finds victims, their deletion wakes the others.
+    Of equivalent pods, only one searches on. When it has victims or has gone, the next takes over.
     """
 
     def __init__(self, queued_uids: Container[str]) -> None:
@@ -40,7 +40,7 @@ class SearchCursors:
             tried -= {node, node + WITH_MOVES}
 
     def hand_over(self, uid: str, *, bound: bool) -> str | None:
-        """The pod waits no more. Returns one that had left the search to it, and must now search itself."""
+        """The pod searches no more. Returns one that left the search to it, and must now search itself."""
         others = self._left_to.pop(uid, {})
         while others and not bound:  # the room that it found has woken them
             del others[successor := next(iter(others))]

@@ -13,6 +13,7 @@ from berth.core.preemption.moves import Replacements
 from berth.core.preemption.nominations import Nominations
 from berth.core.preemption.search import Search, SearchScope
 from berth.core.profile import Profile
+from berth.core.queue.group import SubQueue
 from berth.core.queue.scheduling_queue import SchedulingQueue
 from berth.core.result import NoVictims
 from berth.core.state import SchedulerState
@@ -112,12 +113,21 @@ class PreemptionEngine:
     def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
         if old and (new is None or new.departing or new.pod.request is not old.pod.request):
             self.cursors.try_again(old.node.name)
+        if new and new.nominated and not old:
+            self._hand_over(new.pod.uid, bound=False)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new:
             self.cursors.try_again(new.name)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        groups, bound = self._queue.groups, bool(new and new.node_name)
-        if old and old.uid not in groups and (successor := self.cursors.hand_over(old.uid, bound=bound)):
-            self._queue.activate(groups[successor])
+        if old and old.uid not in self._queue.groups:
+            self._hand_over(old.uid, bound=bool(new and new.node_name))
+
+    def _hand_over(self, searcher: str | None, *, bound: bool) -> None:
+        """Wakes the next replica that left its search to this pod, and has found no room meanwhile."""
+        while searcher and (searcher := self.cursors.hand_over(searcher, bound=bound)):
+            group = self._queue.groups[searcher]
+            if group.sub_queue is not SubQueue.IN_FLIGHT and searcher not in self._ledger.holdings:
+                self._queue.activate(group)
+                return

@@ -16,7 +16,7 @@ from berth.core.timers import ScheduledCall
 from common.accounting.holding import Holding, State
 from common.framework.decisions import Evict, RecordEvent
 from common.framework.status import Unschedulable
-from common.objects.pod import POD, Pod
+from common.objects.pod import GOES_ALONE, POD, Pod
 
 OVERDUE_AFTER = 30.0  # seconds past its grace period, after which nobody waits for a pod to go
 LONGEST_WAIT_FOR_OTHERS = 600.0  # for a pod that is no victim, and whose owner chose its grace period
@@ -76,9 +76,14 @@ class Nominations:
             if plan := member.result.plan:
                 plan.rules.commit(plan)
                 awaits |= plan.awaits
+                together = {victim.along_with for victim in plan.victims}
                 for victim in plan.victims:
-                    by = f"Preempted by pod {name_for(member.pod, victim.holding.pod)} on node {plan.node}"
-                    evictions += self.evict_or_displace(victim.holding, member.pod, f"{by}: {victim.grounds}")
+                    pod = victim.holding.pod
+                    by = f"Preempted by pod {name_for(member.pod, pod)} on node {plan.node}"
+                    message = f"{by}: {victim.grounds}"
+                    if not victim.along_with and pod.uid not in together and group.profile.group_key(pod):
+                        message += GOES_ALONE
+                    evictions += self.evict_or_displace(victim.holding, member.pod, message)
                     yield 2 * WORK_OF_A_CHANGE  # listeners hear of it too
         if evictions:
             self._state.metrics.preemption_victims.observe(evictions)

@@ -31,6 +31,7 @@ from common.accounting.holding import Holding
 from common.framework.handle import Handle, WaitingGroup
 from common.objects.node import NODE, Node
 from common.objects.pod import POD, Pod, total_request
+from common.objects.resources import raise_to
 
 MOST_HOLDS = 16  # every attempt looks at each
 _PASSED_OVER_FOR = 300.0  # seconds, when nothing could be held for a group
@@ -164,7 +165,7 @@ class Holds:
         if (needed := members_to_hold_for(self._handle, group)) is None:
             return now + _PASSED_OVER_FOR
         members, demand = needed
-        request = total_request(members)
+        raise_to(request := total_request(members), demand.min_resources)
         requests = [request, *(hold.request for hold in self.by_group.values())]
         most = self._args.max_held_percent / 100
         too_much = self.by_group and share_of_cluster(requests, self._nodes) > most

@@ -10,7 +10,7 @@ from xxhash import xxh64_intdigest
 
 from common.accounting.holding import Holding, State
 from common.framework.handle import Handle
-from common.objects.pod import POD, Pod
+from common.objects.pod import GOES_ALONE, POD, Pod
 from common.objects.resources import Resources
 from crds.podgroup import POD_GROUP, GangId, Membership, PodGroup, TopologyKeys, read_membership
 
@@ -49,6 +49,7 @@ class Gang:
     progress: Progress = Progress.WAITING
     was_whole: bool = False  # it has reached its minimum since this scheduler last began to start it
     preempted: set[str] = field(default_factory=set)  # victims that it could not spare, until they have gone
+    preempted_at: float = 0  # when the last of those was evicted
     broken: bool = False  # it is short since a scheduler evicted a member, so the others were meant to go too
     seen_starting: bool = False  # this scheduler assumed its first running member, and it is not whole yet
 
@@ -133,11 +134,14 @@ class Gangs:
     def _note_preemption(self, old: Pod | None, new: Pod | None) -> None:
         before, after = _preempted_from(old), _preempted_from(new)
         if new and after and after != before:
-            self._gang(after).preempted.add(new.uid)
-            self._changed(self.by_id[after])
-        if old and before and after != before and (gang := self.by_id.get(before)):
-            gang.preempted.discard(old.uid)
+            gang, grace_ends = self._gang(after), new.metadata.deletion_timestamp
+            evicted = grace_ends.timestamp() - new.grace_period if grace_ends else self._handle.now()
+            gang.preempted_at = max(gang.preempted_at, evicted)
+            gang.preempted.add(new.uid)
             self._changed(gang)
+        if old and before and after != before and (left := self.by_id.get(before)):
+            left.preempted.discard(old.uid)
+            self._changed(left)
 
     def _holding_changed(self, old: Holding | None, new: Holding | None) -> None:
         left = self.by_holder.pop(old.pod.uid, None) if old else None
@@ -183,7 +187,7 @@ class Gangs:
 
 
 def _preempted_from(pod: Pod | None) -> GangId | None:
-    if pod and pod.preempted:
+    if pod and pod.disruption and pod.preempted and not pod.disruption.message.endswith(GOES_ALONE):
         return membership.gang if (membership := membership_of(pod)) else None
     return None
 

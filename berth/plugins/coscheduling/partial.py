@@ -62,6 +62,9 @@ class PartialGangs:
         del self._timeouts[gang]
         if not isinstance(spec := self._gangs.spec_of(gang), GangSpec):
             return
+        if gang.broken and all(one.pod.created > gang.preempted_at for one in gang.holdings.values()):
+            gang.broken = False  # these are replacements, and not what is left of the victim
+            gang.preempted.clear()
         nominated = any(
             self._handle.awaited(pod) for pod in islice(gang.pending.values(), 2 * spec.min_member)
         )

@@ -1,5 +1,6 @@
 """A search for victims that takes several attempts misses nothing that happens between them."""
 
+from common.framework.decisions import Bind
 from tests.builders import node, pod
 from tests.world import World
 
@@ -35,3 +36,19 @@ def test_a_replica_takes_the_search_over_from_deleted_ones():
     world = many_nodes_to_try_in_vain(node("good", cpu=2), with_port("victim", 2, on="good"))
     search_for(world, "a", "b", "c").delete("Pod", "default/a").delete("Pod", "default/b")
     assert world.run().node_of("c") == "good"
+
+
+def test_a_replica_that_is_being_bound_is_not_handed_the_search():
+    world = many_nodes_to_try_in_vain(node("good", cpu=2), with_port("victim", 2, on="good"))
+    search_for(world, "a", "b", "c").hold = lambda decision: isinstance(decision, Bind)
+    world.apply(node("new", cpu=2))
+    while not world.held:
+        world.step()
+    world.delete("Pod", "default/a").run()
+    assert [bind.pod.name for bind in world.held] == ["b", "c"]
+
+
+def test_a_replica_searches_as_soon_as_the_first_has_its_victims():
+    slow = {"terminationGracePeriodSeconds": 3600}
+    good = (one for n in "12" for one in (node(n, cpu=2), with_port(f"v{n}", 2, on=n, spec=slow)))
+    assert len(search_for(many_nodes_to_try_in_vain(*good), "a", "b").run().evicted) == 2

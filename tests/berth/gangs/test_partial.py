@@ -97,3 +97,21 @@ def test_the_preemption_of_a_spare_member_does_not_end_a_gang_that_is_short_late
     [spare] = world.apply(pod("high", gpu=1, priority=9)).run().evicted
     world.delete("Pod", next(iter(world.placed("default/g")))).advance(5)
     assert world.delete("Pod", spare).advance(200).evicted == [spare]
+
+
+A_WHILE = {"terminationGracePeriodSeconds": 600}
+
+
+def test_the_next_leader_does_not_take_a_preempted_spare_member_for_a_preempted_gang():
+    world = cluster(node("n", gpu=3), *gang("g", 3, 2, gpu=1, spec=A_WHILE)).run()
+    [spare] = world.apply(pod("high", gpu=1, priority=9)).run().evicted
+    world.delete("Pod", next(iter(world.placed("default/g")))).run().restart()
+    assert world.advance(200).evicted == [spare]
+
+
+def test_the_next_leader_does_not_take_a_gangs_replacements_for_the_rest_of_a_victim():
+    world = cluster(node("n", gpu=2), *gang("g", 2, gpu=1, spec=A_WHILE)).run()
+    victims = list(world.apply(pod("high", gpu=2, priority=9)).advance(20).evicted)
+    world.apply(node("x", gpu=1), node("y", gpu=1), member("g", 2, gpu=1), member("g", 3, gpu=1)).advance(20)
+    world.patch("Pod", "default/g-2", {"status": {"phase": "Failed"}}).run().restart()
+    assert world.advance(200).evicted == victims

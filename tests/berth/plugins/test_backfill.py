@@ -378,3 +378,12 @@ def test_gated_pods_are_not_looked_at_every_second(monkeypatch):
     monkeypatch.setattr(Backlog, "set_aside", lambda *args: looks.append(args) or set_aside(*args))
     cluster(*busy_nodes(1), pod("a/p", gpu=4, spec={"schedulingGates": [{"name": "x"}]})).advance(WAIT + 100)
     assert len(looks) == 1
+
+
+def test_min_resources_are_held_under_the_max():
+    small = pods("a/s", 4, on="n", gpu=1)
+    driver = pod_group("a/g", 1, minResources={GPU: "4"}), member("a/g", 0, cpu=1)
+    world = cluster(node("n", gpu=8), quota("a", max={"gpu": 4}), *small, *driver).advance(2 * WAIT)
+    for n in range(4):
+        drain(world, f"a/s{n}").apply(pod(f"a/next{n}", gpu=1)).advance(2)
+    assert world.node_of("a/g-0") == "n"
