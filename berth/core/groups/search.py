@@ -56,7 +56,7 @@ from common.framework.groups import Counts, GroupDemand, GroupRoom, NodeSet
 from common.framework.plugin import VictimRulesPlugin
 from common.framework.preemption import Plan
 from common.framework.status import CycleState, Unschedulable
-from common.objects.pod import Pod
+from common.objects.pod import Pod, total_request
 from common.objects.resources import Resources, add, exceeds
 from common.objects.shape import Request
 
@@ -194,8 +194,18 @@ class _GroupSearch:
         if (first := next(to_clear, None)) is None:
             self._diagnosis.note_too_few_nodes(self._rooms[self._classes[0]].pod, demand)
         elif over_quota or self._has_victims_in_reach(whole):
-            return (yield from self._cheapest(chain([first], to_clear)))
+            placement = yield from self._cheapest(chain([first], to_clear))
+            return placement if placement and self._may_evict_for_its_sum(placement) else None
         return None
+
+    def _may_evict_for_its_sum(self, placement: GroupPlacement) -> bool:
+        """With spare members, the sum that the quota's rules apply to is known only once they are chosen."""
+        if not (self._spares and placement.plans):
+            return True
+        whole = stand_in(self._first, total_request(member.pod for member in placement.placed))
+        if over_quota := self._check_quota(whole):
+            self._diagnosis.note_quota(whole, over_quota, self._members_within_quota())
+        return not over_quota or self._has_victims_in_reach(whole)
 
     # What can be told without placing any member.
 
