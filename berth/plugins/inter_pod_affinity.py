@@ -4,7 +4,7 @@ A nominated pod counts for anti-affinity, but never satisfies affinity, because 
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -37,6 +37,11 @@ _MOST_TERMS_IN_HINT = 8
 class InterPodAffinityArgs(Args):
     hard_pod_affinity_weight: int = Field(default=1, ge=0, le=100)
     ignore_preferred_terms_of_existing_pods: bool = False
+
+
+class _KeptOff(NamedTuple):
+    when: object
+    mask: Mask | None
 
 
 def _labels_changed(event: ClusterEvent[Record]) -> bool:
@@ -87,14 +92,14 @@ class InterPodAffinity(FilterPlugin, PreferenceScorePlugin, DescribedPlugin):
 
     def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
         terms = terms_of(pod)
-        required_anti_affinity = self._terms.required_anti_affinity(pod)
-        if not (terms.affinity or terms.anti_affinity or required_anti_affinity):
+        kept_off = self._kept_off_by_others(pod, state, rows)
+        if not (terms.affinity or terms.anti_affinity) and kept_off is None:
             return ()
         avoided = [(term.topology_key, counts) for term, counts in self._matching_pods(terms.anti_affinity)]
         checks = (
             (self._violates_affinity(pod, terms.affinity, rows) if terms.affinity else None, _AFFINITY),
             (self._violates_anti_affinity(avoided, rows), _ANTI_AFFINITY),
-            (self._violates_anti_affinity(required_anti_affinity, rows), _EXISTING),
+            (kept_off, _EXISTING),
         )
         refusals: list[Refusal] = []
         for mask, reason in checks:
@@ -129,6 +134,15 @@ class InterPodAffinity(FilterPlugin, PreferenceScorePlugin, DescribedPlugin):
     def _matching_pods(self, terms: Sequence[AffinityTerm]) -> list[tuple[AffinityTerm, PodCounts]]:
         all_counts = [(term, self._pods.counts(self._terms.selector(term))) for term in terms]
         return [(term, pod_counts) for term, pod_counts in all_counts if pod_counts.node_count]
+
+    def _kept_off_by_others(self, pod: Pod, state: CycleState, rows: slice) -> Mask | None:
+        """The rows that other pods' anti-affinity closes. A search for victims asks after each victim."""
+        known, when = state.get(_KeptOff), (pod.uid, rows, self._terms.version)
+        if known is None or known.when != when:
+            if not (terms := self._terms.required_anti_affinity(pod)):
+                return None
+            state.put(known := _KeptOff(when, self._violates_anti_affinity(terms, rows)))
+        return None if known.mask is None else known.mask.copy()
 
     def _violates_anti_affinity(self, matches: Sequence[tuple[str, PodCounts]], rows: slice) -> Mask | None:
         by_key: dict[str, list[PodCounts]] = {}

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from berth.plugins.indexes.arrays import refuse
 from berth.plugins.indexes.domain_counts import DomainCounts
-from berth.plugins.indexes.pod_counts import PodCountsByKey
+from berth.plugins.indexes.pod_counts import LazyPodCountsByKey
 from berth.plugins.spec_only import SpecOnlyPlugin
 from common.framework.args import Args
 from common.framework.events import Action, ClusterEvent, Registration
@@ -14,6 +16,7 @@ from common.framework.plugin import FilterPlugin
 from common.framework.status import CycleState, Refusal
 from common.objects.node import NODE
 from common.objects.pod import POD, Pod
+from common.objects.shape import Shape
 
 _Port = tuple[str, int, str]  # protocol, number, address
 
@@ -49,12 +52,25 @@ def _conflicting(pod: Pod) -> list[_Port]:
     ]
 
 
-def _ports_in_use(handle: Handle) -> PodCountsByKey[_Port]:
-    return PodCountsByKey(handle.ledger, _held)
+def _ports_in_use(handle: Handle) -> LazyPodCountsByKey[_Port]:
+    return LazyPodCountsByKey(handle.ledger, _held)
 
 
 def _frees_port(pod: Pod, event: ClusterEvent[Pod]) -> bool:
     return not set(_held(event.object)).isdisjoint(_conflicting(pod))
+
+
+class _Conflicts:
+    """The ports that keep a pod off a node. A search for victims asks about the same pods many times."""
+
+    def __init__(self, pod: Pod) -> None:
+        self.shape, self.ports = pod.shape, set(_conflicting(pod))
+        self._by_shape: dict[Shape, bool] = {}
+
+    def with_pod(self, other: Pod) -> bool:
+        if other.shape not in self._by_shape:
+            self._by_shape[other.shape] = not self.ports.isdisjoint(_held(other))
+        return self._by_shape[other.shape]
 
 
 class NodePorts(SpecOnlyPlugin, FilterPlugin):
@@ -73,7 +89,14 @@ class NodePorts(SpecOnlyPlugin, FilterPlugin):
         ]
 
     def filter(self, pod: Pod, state: CycleState, rows: slice) -> Sequence[Refusal]:
-        if not self._in_use.by_key or not (conflicting := _conflicting(pod)):
+        if not self._in_use.by_key:
             return ()
-        taken = self._domains.occupied(self._in_use.of(conflicting), None, rows)
+        if (conflicts := state.get(_Conflicts)) is None or conflicts.shape is not pod.shape:
+            state.put(conflicts := _Conflicts(pod))
+        if not conflicts.ports:
+            return ()
+        if rows.stop - rows.start == 1 and (info := self.handle.ledger.nodes.by_row[rows.start]):
+            taken = np.array([any(conflicts.with_pod(holding.pod) for holding in info.holdings.values())])
+        else:
+            taken = self._domains.occupied(self._in_use.of(conflicts.ports), None, rows)
         return refuse(taken, "node(s) didn't have free ports for the requested pod ports")

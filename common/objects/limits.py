@@ -37,6 +37,7 @@ UNBOUND_CLAIMS = SpecLimit("unbound PersistentVolumeClaims", 64)
 RESOURCE_CLAIMS = SpecLimit("resource claims", 32)
 DEVICE_REQUESTS = SpecLimit("device requests and alternatives in its unallocated claims", 256)
 DEVICE_SELECTORS = SpecLimit("distinct device selectors in its unallocated claims", 64)
+SELECTOR_CHARACTERS = SpecLimit("characters in the device selectors of its unallocated claims", 65_536)
 HOST_PORTS = SpecLimit("host ports", 4096)
 RESOURCE_NAMES = SpecLimit("distinct resources in its requests", 128)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 
 from berth.core.cluster_events import ClusterEvents
 from berth.core.state import SchedulerState
@@ -17,6 +18,7 @@ _UNCOUNTED_SECONDS = 60
 # In a namespace with more, matching them would make a search too long. Every eviction counts as a violation.
 MOST_BUDGETS = 256
 MOST_SELECTOR_ENTRIES = 2048  # requirements and values, in all of its budgets
+MOST_FOR_ONE_POD = 8  # the Eviction API refuses a pod that has more than one
 _MOST_MATCHES_KEPT = 4096
 
 
@@ -47,7 +49,8 @@ class Budgets:
         if holding not in self._matches:
             if len(self._matches) == _MOST_MATCHES_KEPT:
                 self._matches.clear()
-            self._matches[holding] = [budget for budget in budgets.values() if budget.covers(holding.pod)]
+            matching = (budget for budget in budgets.values() if budget.covers(holding.pod))
+            self._matches[holding] = list(islice(matching, MOST_FOR_ONE_POD + 1))
         return self._matches[holding]
 
     def _are_too_many(self, namespace: str) -> bool:
@@ -62,7 +65,8 @@ class Budgets:
         total = 0
         for victim in victims:
             violates = not victim.nominated and self._are_too_many(victim.pod.namespace)
-            for budget in self.covering(victim):
+            violates |= len(budgets := self.covering(victim)) > MOST_FOR_ONE_POD
+            for budget in budgets:
                 key = budget.key
                 own[key] = own.get(key, 0) + 1
                 disrupted = own[key] + spent[key] + len(self._uncounted.get(key, ()))

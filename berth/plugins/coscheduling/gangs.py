@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import islice
 from typing import Any, NamedTuple
 
 from xxhash import xxh64_intdigest
@@ -89,7 +90,7 @@ class Gangs:
 
     def spec_of(self, gang: Gang) -> GangSpec | str:
         """The gang's spec, or why it has none."""
-        topologies, timeout = list(gang.topologies), 0
+        topologies, timeout = list(islice(gang.topologies, 5)), 0  # five different pairs always conflict
         min_resources: Resources = {}
         if not gang.id.has_pod_group:
             min_member = max(filter(None, gang.min_members), default=1)  # they differ while it is edited

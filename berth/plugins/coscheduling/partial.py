@@ -1,6 +1,6 @@
 """Gangs that are short of their minimum: regroups their pending members, and times their start out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import accumulate, islice
 from operator import xor
@@ -55,8 +55,16 @@ class PartialGangs:
         default = next(filter(None, (timeout_for(pod) for timeout_for in self.default_timeouts)), None)
         if default and isinstance(spec, GangSpec):
             seconds = spec.timeout or default
-            expire = partial(self._time_out, gang, seconds)
-            self._timeouts[gang] = self._handle.call_at(self._handle.now() + seconds, expire)
+
+            def expire() -> Iterator[None]:
+                """One step for each gang, since many large ones can time out together."""
+                if self._timeouts.get(gang) is timer:
+                    self._time_out(gang, seconds)
+                    yield
+
+            start = partial(self._handle.run_in_slices, expire())
+            timer: Timer = self._handle.call_at(self._handle.now() + seconds, start)
+            self._timeouts[gang] = timer
 
     def _time_out(self, gang: Gang, seconds: int) -> None:
         del self._timeouts[gang]

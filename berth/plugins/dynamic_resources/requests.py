@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from berth.plugins.dynamic_resources.cel.selector import Selector
 from berth.plugins.dynamic_resources.classes import DeviceClasses
 from berth.plugins.dynamic_resources.pools import PoolDevice
-from common.objects.limits import DEVICE_REQUESTS, DEVICE_SELECTORS
+from common.objects.limits import DEVICE_REQUESTS, DEVICE_SELECTORS, SELECTOR_CHARACTERS
 from common.objects.quantity import parse_quantity
 from common.objects.resource_claim import MOST_DEVICES, DeviceClaim, DeviceRequest, ExactRequest
 
@@ -95,6 +95,8 @@ def compile_requests(claims: Sequence[DeviceClaim], classes: DeviceClasses) -> t
     specs = [spec for claim in claims for one in claim.requests for _, spec in alternatives_of(one)]
     selectors = {selector for spec in specs for selector in spec.selectors}
     if excess := DEVICE_REQUESTS.excess(len(specs)) or DEVICE_SELECTORS.excess(len(selectors)):
+        raise UnusableClaimError(None, excess)
+    if excess := SELECTOR_CHARACTERS.excess(sum(len(one.cel.expression) for one in selectors)):
         raise UnusableClaimError(None, excess)
     return tuple(request for index, claim in enumerate(claims) for request in _compile(index, claim, classes))
 

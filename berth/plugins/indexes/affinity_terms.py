@@ -137,6 +137,11 @@ class AffinityTermIndex:
         """The label keys in the selectors of existing pods' required anti-affinity."""
         return self._anti_affinity.label_keys.keys()
 
+    @property
+    def version(self) -> int:
+        """Goes up when a pod with any term comes or goes."""
+        return self._existing.version
+
     def required_anti_affinity(
         self, pod: Pod, topology_keys: Collection[str] | None = None
     ) -> list[tuple[str, PodCounts]]:

@@ -37,9 +37,20 @@ class _PodTable:
         self._namespaces: Slots[str] = Slots()
         self._pods_in: dict[str, int] = {}  # by namespace
         self._columns = [np.full(64, -1, np.intp) for _ in range(4)]  # the row is -1 in a free slot
+        self._hidden: dict[str, Holding] = {}  # by UID
+
+    def hide(self, holding: Holding) -> None:
+        """For a pod that a trial will put back. Unlike `remove`, it costs nothing for each of its labels."""
+        self._hidden[holding.pod.uid] = holding
+        self._columns[_ROW][self._slots.of[holding.pod.uid]] = -1
 
     def add(self, holding: Holding) -> None:
         meta = holding.pod.metadata
+        if (hidden := self._hidden.pop(meta.uid, None)) is holding:
+            self._columns[_ROW][self._slots.of[meta.uid]] = holding.node.row
+            return
+        if hidden:
+            self.remove(hidden)
         slot = self._slots.take(meta.uid)
         self._labels.add(slot, meta.labels)
         if not (pods := self._pods_in.get(meta.namespace, 0)):
@@ -122,7 +133,8 @@ class MatchingPods:
         if same_counts(old, new):
             return
         if old:
-            self._table.remove(old)
+            will_return = new is None and self._ledger.is_removed_in_trial(old)
+            (self._table.hide if will_return else self._table.remove)(old)
             self._update(old, -1)
         if new:
             self._table.add(new)

@@ -105,6 +105,7 @@ class PodCountsByKey(Generic[K]):
     ) -> None:
         self.by_key: dict[K, PodCounts] = {}
         self._ledger, self._keys_of, self._on_change, self._on_reset = ledger, keys_of, on_change, on_reset
+        self.version = 0  # goes up when any count changes
         ledger.observe(self._observe, self._rebuild)
 
     def of(self, keys: Iterable[K]) -> list[PodCounts]:
@@ -122,6 +123,7 @@ class PodCountsByKey(Generic[K]):
         lost = self._keys_of(old.pod) if old else ()
         if not (gained or lost) or same_counts(old, new):
             return
+        self.version += 1
         if new:
             for key in gained:
                 (self.by_key.get(key) or self._open(key)).add(new, 1)
@@ -142,3 +144,28 @@ class PodCountsByKey(Generic[K]):
             del self.by_key[key]
             if self._on_change:
                 self._on_change(key, False)
+
+
+class LazyPodCountsByKey(PodCountsByKey[K]):
+    """For pods with many keys: one that a trial removes and puts back before the next `of` costs nothing."""
+
+    def __init__(self, ledger: Ledger, keys_of: Callable[[Pod], Collection[K]]) -> None:
+        super().__init__(ledger, keys_of)
+        self._removed: set[Holding] = set()  # by a trial, and still counted
+
+    def of(self, keys: Iterable[K]) -> list[PodCounts]:
+        while self._removed:
+            super()._observe(self._removed.pop(), None)
+        return super().of(keys)
+
+    def _rebuild(self) -> None:
+        self._removed.clear()
+        super()._rebuild()
+
+    def _observe(self, old: Holding | None, new: Holding | None) -> None:
+        if old and not new and self._ledger.is_removed_in_trial(old):
+            self._removed.add(old)
+        elif new in self._removed:
+            self._removed.discard(new)
+        else:
+            super()._observe(old, new)

@@ -115,7 +115,7 @@ class TermTable(Generic[T]):
         if namespace_labels is not None:
             facts.append((_NAMESPACE_KNOWN, "", None))
         for subject, labels in (
-            (_POD_LABEL, pod.metadata.labels),
+            (_POD_LABEL, {key: pod.labels[key] for key in pod.labels.keys() & self.label_keys.keys()}),
             (_NAMESPACE_LABEL, namespace_labels or {}),
         ):
             for key, value in labels.items():

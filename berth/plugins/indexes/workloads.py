@@ -4,6 +4,7 @@ from typing import Any
 
 from berth.plugins.indexes.pod_selectors import PodSelector, SelectorIndex
 from common.framework.handle import Handle
+from common.objects.limits import POD_REQUIREMENTS
 from common.objects.pod import Pod
 from common.objects.record import Kind, Record, Wire, decoder
 from common.objects.selectors import LabelSelector, Requirement
@@ -55,7 +56,10 @@ class DefaultSelectors:
         handle.subscribe(SERVICE, self._on_service)
 
     def requirements(self, pod: Pod) -> frozenset[Requirement]:
-        """What the pod's Services and its controller all require. Empty if it has none."""
+        """What the pod's Services and its controller all require. Empty if it has none.
+
+        Past the limit on requirements, it gives only enough of them to show that.
+        """
         meta = pod.metadata
         requirements: frozenset[Requirement] = frozenset()
         if not meta.labels and not meta.owner_references:
@@ -63,6 +67,8 @@ class DefaultSelectors:
         for key in self._service_keys.candidates(pod):
             if (selector := self._services[key].selector).matches(meta.labels):
                 requirements |= selector.requirements()
+                if len(requirements) > POD_REQUIREMENTS.most:
+                    return requirements
         if meta.owner_references and (owner := pod.controller):
             controllers = self._controllers.get((owner.api_version, owner.kind), {})
             if controller := controllers.get(f"{meta.namespace}/{owner.name}"):

@@ -160,7 +160,7 @@ class Attachments:
 
     def _follow(self, handle: Handle, kind: Kind[Any]) -> None:
         def on_change(old: Record | None, new: Record | None) -> None:
-            if record := new or old:
+            if (record := new or old) and _attached_as(old) != _attached_as(new):
                 self._stale.update(self._nodes_with.get((kind, record.key), ()))
 
         handle.subscribe(kind, on_change)
@@ -198,3 +198,12 @@ class Attachments:
                 new.spec.source.persistent_volume_name
             )
             self._mark(new.spec.node_name)
+
+
+def _attached_as(record: Record | None) -> object:
+    """Of a claim, which a tenant can edit at will, only what decides its volume and driver."""
+    return (
+        (record.spec.volume_name, record.storage_class)
+        if isinstance(record, PersistentVolumeClaim)
+        else record
+    )

@@ -115,6 +115,13 @@ def test_more_devices_than_a_node_has_are_refused_without_trying_each_combinatio
     assert saying in DeviceWorld(*gpu_node("n", 12), *claimant("p", *requests)).run().message("p")
 
 
+def test_selectors_that_are_too_long_in_all_are_refused_before_they_are_compiled():
+    requests = [request(where=f'device.driver != "{str(n) * 10_000}"', name=f"r{n}") for n in range(7)]
+    world = DeviceWorld(*gpu_node("n", 12), *claimant("p", *requests[:6]), *claimant("q", *requests)).run()
+    assert world.node_of("p") == "n"
+    assert "characters in the device selectors" in world.message("q")
+
+
 def test_a_search_that_is_too_long_gives_up_and_says_so():
     world = one_node(*on_roots("g", "abcdefghijklmnopqrstuvw"))
     requests = request(12), request(12, name="more")
