@@ -55,6 +55,9 @@ class EarlierMembers:
         removed = self._removed.get(level)
         return {r: amount + removed.get(r, 0) for r, amount in request.items()} if removed else request
 
+    def removed_from(self, level: Quota) -> Resources:
+        return self._removed.get(level, {})
+
     def left_over(self, *, later: bool) -> Resources:
         """Room in the pool that is being freed and that nobody counts on yet.
 

@@ -51,7 +51,9 @@ class PreemptionPolicy:
         self._first_loans: dict[Quota, list[str]] = {}
         self._shares: dict[Quota, Fraction] = {}
         if self._args.fair_sharing:
-            self._shares = {level: share(self._tree, level, asked[level], 1, nominees=True) for level in path}
+            for level in path:  # a gang's own victims do not lower its share in other resources either
+                in_all = {**self.earlier.removed_from(level), **asked[level]}
+                self._shares[level] = share(self._tree, level, in_all, 1, nominees=True)
 
     def could_become_entitled_at(self) -> list[Quota]:
         """The levels of its tree at which the pod would be entitled in more, if they held less."""

@@ -43,6 +43,8 @@ def test_random_histories():
         pytest.param(10002817, id="a nominee that is entitled only in a flavor keeps to the pool elsewhere"),
         pytest.param(10003759, id="two tenants whose holds lapse do not keep a third from its turn"),
         pytest.param(12002471, id="a gang with spare members does not clear an overdraft"),
+        pytest.param(13000387, id="a gang's own victims do not lower its share in another resource"),
+        pytest.param(13000808, id="a pod that holds the pool goes with a borrower of its gang elsewhere"),
         pytest.param(9201234, id="a gang that is entitled only in a flavor frees its sum once"),
     ],
 )

@@ -6,7 +6,8 @@ rules say is short everywhere, from any node. Then it reprieves each one that it
 Victims are taken in groups: a pod, with any others that the rules say must go with it.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
+from itertools import islice
 from math import inf
 
 from berth.core.pausing import WORK_OF_A_CHANGE, WORK_OF_ALL_NODES
@@ -21,6 +22,7 @@ from common.objects.resources import Resources, add, in_node_units
 _HARMLESS_COMPARED, _MOST_COMPARED = 64, 512
 # After this many victims, a pass compares only the next few of the node's pods, in their last full ranking.
 _FULLY_RANKED_VICTIMS, _SHORTLIST = 4, 16
+_SHAPES_TRIED = 4  # of the members of a victim's gang
 
 
 # Pods that are evicted together or not at all, each with the grounds for taking it. The first is taken for
@@ -166,16 +168,27 @@ class GreedyPass:
             h for h in self._preemptor.reachable() if h not in self._considered and rules.eases(h, contested)
         )
         offered: set[Holding] = set()
+        tried_together: set[Holding] = set()
         for victim in self._local if local else anywhere:
             if victim in self._considered or victim in offered:
                 continue
-            if group := self._group_of(victim, local and self._unchecked):
+            group = self._group_of(victim, local and self._unchecked)
+            if not (group or local or victim in tried_together):
+                tried_together.update(others := self._preemptor.goes_with(victim, contested))
+                group = self._group_through(others, victim)
+            if group:
                 offered.update(group)
                 if local:
                     self.takeable.add(victim)
                 yield victim, group
                 if not local and len(offered) > _MOST_COMPARED:
                     return
+
+    def _group_through(self, others: Iterable[Holding], wanted: Holding) -> VictimGroup | None:
+        """A pod that may not be taken for what it holds may still go with an unlike member of its gang."""
+        unlike = {other.pod.shape: other for other in others if other.pod.shape is not wanted.pod.shape}
+        groups = (self._group_of(other, False) for other in islice(unlike.values(), _SHAPES_TRIED))
+        return next((group for group in groups if group and wanted in group), None)
 
     def _freed_by(self, group: VictimGroup) -> tuple[Resources, Resources]:
         """What the group holds on the node, and how much of the shortfall its going would end."""
