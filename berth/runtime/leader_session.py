@@ -28,7 +28,8 @@ from common.objects.record import Kind
 
 log = logging.getLogger(__name__)
 
-_SLICE_SECONDS = 0.005  # of attempts, between two turns of the event loop
+# Of attempts, between two turns of the event loop. In shorter runs they find the CPU's caches cold.
+_SLICE_SECONDS = 0.015
 _CATCH_UP_SECONDS = 0.25  # a watch that resumes does not say when it has replayed what was missed
 _GARBAGE_CHECK_SECONDS = 60.0
 _CONGESTED_SECONDS = 0.25  # for which a full queue of Bindings stops the attempts of all tenants

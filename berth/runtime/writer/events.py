@@ -30,6 +30,8 @@ _MOST_PENDING = _MOST_REMEMBERED = 20_000
 _RESERVED_PER_TENANT = 16
 _REPEAT_SECONDS = 2.0
 _TRIES = 10
+_IN_FLIGHT = 16
+_SPACING = 0.05  # between any two in a burst, since an Event costs the API server half as much as a Binding
 
 
 @dataclass(eq=False, slots=True)
@@ -62,7 +64,10 @@ class EventWriter:
 
     def _concurrency(self) -> int:
         """How many requests may be in flight: one in a burst, unless the queue is half full."""
-        return 1 if self._in_a_burst() and len(self._queue) < _MOST_PENDING // 2 else 16
+        return 1 if self._gives_way() else _IN_FLIGHT
+
+    def _gives_way(self) -> bool:
+        return self._in_a_burst() and len(self._queue) < _MOST_PENDING // 2
 
     def add(self, decision: RecordEvent, tenant: str) -> None:
         reason, now = decision.reason, timestamp()
@@ -120,6 +125,8 @@ class EventWriter:
             if error.status not in self._complained:
                 self._complained.add(error.status)
                 log.warning("Dropping events that fail like this one: %s", error)
+        if self._gives_way():
+            await asyncio.sleep(_SPACING)
 
     async def _write(self, series: _Series) -> None:
         events = f"/api/v1/namespaces/{series.namespace}/events"
