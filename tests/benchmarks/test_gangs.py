@@ -100,13 +100,17 @@ def test_refusal(benchmark, case):
 
 @pytest.mark.benchmark(timer=time.process_time)
 @pytest.mark.parametrize(("gangs", "kinds"), [(0, 0), (1000, 1), (1000, 20), (1000, 1000)])
-@pytest.mark.parametrize("node", ["full", "with room"])
+@pytest.mark.parametrize("node", ["full", "with room", "with small zones"])
 def test_events_while_gangs_wait(benchmark, node, gangs, kinds):
     """A pod comes, is bound and goes, and a node reports, while gangs wait for a larger rack.
 
     On a node whose GPUs are taken that is unrelated to them. One with room for a member may now take two.
+    Gangs whose members no zone can hold wait for NUMA, so both the pod's going and the report concern them.
     """
-    large = [{"guaranteed": False, "gpu": 8, "cpu": 40, "memory": f"{kind + 1}Mi"} for kind in range(kinds)]
+    gpus = 8 if node == "with small zones" else 4
+    large = [
+        {"guaranteed": False, "gpu": gpus, "cpu": 40, "memory": f"{kind + 1}Mi"} for kind in range(kinds)
+    ]
     waiting = (
         one
         for index in range(gangs)
