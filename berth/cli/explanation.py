@@ -58,8 +58,8 @@ def _causes(found: Explanation, *, verbose: bool) -> Iterator[tuple[str, list[st
 
 def _answers(found: Explanation) -> Iterator[tuple[str, list[str]]]:
     wait = [f"wait: {found.wait.message}"] if found.wait else []
-    own = [_remedy(one, found.name) for one in found.remedies if one.by == "tenant"]
-    owners = [_remedy(one, found.name) for one in found.remedies if one.by == "owner"]
+    own = [_remedy(one) for one in found.remedies if one.by == "tenant"]
+    owners = [_remedy(one) for one in found.remedies if one.by == "owner"]
     for title, items in (
         ("What you can do", [*wait, *own, *found.suggestions]),
         ("What the cluster's owner can do", owners),
@@ -73,7 +73,7 @@ def _preemption_lines(preemption: Preemption) -> list[str]:
     return [line(_INDENT + preemption.message), *table([], victims, 2 * _INDENT)]
 
 
-def _remedy(remedy: Remedy, pod: str) -> str:
+def _remedy(remedy: Remedy) -> str:
     evicting = f", evicting {some(remedy.evicts)}" if remedy.evicts else ""
-    outcome = "; ".join([f"{pod} would then run on {remedy.node}{evicting}", *remedy.warnings])
+    outcome = "; ".join([f"the waiting pod would then run on {remedy.node}{evicting}", *remedy.warnings])
     return f"{', and '.join(remedy.changes)} ({outcome})"
