@@ -100,10 +100,7 @@ class QuotaAccounts:
         takes: dict[tuple[str, str], int] = {}
         for resource, amount in request.items():
             capped_at_min = resource in tree.pool and not preemptible(pod)
-            # A min that is scaled down to the cluster grows with each new node.
-            is_scaled = tree.to_share_out(tree.root, resource) < tree.pool.get(resource, 0)
-            more = quota.spec.min.get(resource, 0) - quota.min.get(resource, 0) if is_scaled else 0
-            if capped_at_min and not _within_min(quota, resource, amount - more, taken):
+            if capped_at_min and not self._could_be_within_min(quota, resource, amount, taken):
                 return f"the min of quota {quota.key} for {resource} caps a pod that is not preemptible"
             reclaims = False
             for level, occupied, rise in self._rises(quota, resource, amount, taken):
@@ -120,6 +117,13 @@ class QuotaAccounts:
         if quota is None or quota.key.partition("/")[0] == pod.namespace:
             return ""
         return standing_sentence(self._cache.tree, quota, pod.request.exact)
+
+    def _could_be_within_min(self, quota: Quota, resource: str, amount: int, taken: LevelAmounts) -> bool:
+        """A min that is scaled down to the cluster grows with each new node."""
+        tree = self._cache.tree
+        is_scaled = tree.to_share_out(tree.root, resource) < tree.pool[resource]
+        more = quota.spec.min.get(resource, 0) - quota.min.get(resource, 0) if is_scaled else 0
+        return _within_min(quota, resource, amount - more, taken)
 
     def _rises(
         self, quota: Quota, resource: str, amount: int, taken: LevelAmounts
