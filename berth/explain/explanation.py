@@ -168,8 +168,8 @@ def _add_result(found: Explanation, subject: Subject, result: ScheduleResult) ->
     else:
         found.wait = why_wait(subject, result)
         _add_remedies(found, subject, result)
-        too_large = too_large_note(pod, result.summary, cluster.inspector.ledger)
         if not (found.wait or found.remedies):
+            too_large = too_large_note(pod, result.summary, cluster.inspector.ledger)
             found.suggestions = list(for_diagnosis(result.message + too_large))
 
 
