@@ -44,6 +44,7 @@ class StatusReporter(StepwiseCollector):
         self._all_changed = False
         self._timer: Timer | None = None
         self._warned: dict[str, set[tuple[str, str]]] = {}  # by key: each UID and message that still holds
+        self._written: dict[str, Mapping[str, int]] = {}  # by key: the usage in a write that may be queued
         self.limits = StatusLimits(handle, self._write_status)
         self._pool_edited = False
         self._pool_warnings: list[str] = []  # those that were logged and still hold
@@ -119,8 +120,10 @@ class StatusReporter(StepwiseCollector):
             self._timer = self._handle.call_at(self._handle.now() + _BETWEEN_SLICES, self._report)
         for key in sorted(keys):
             self._warn(key)
+            written = self._written.pop(key, None)
             if key in self._objects and (quota := self._cache.tree.quotas.get(key)):
-                if not self._has_usage(key, reported_usage(quota)):
+                used = reported_usage(quota)
+                if written not in (None, used) or not self._has_usage(key, used):
                     self._write_status(key)
                 self.limits.quota_changed(key)
 
@@ -131,11 +134,15 @@ class StatusReporter(StepwiseCollector):
             return False  # so it is replaced
 
     def _write_status(self, key: str) -> None:
-        """All of it, since a write replaces any earlier one that has not been sent."""
+        """Replaces any write that has not been sent: with the whole status, or with none if it is stored."""
         record, quota = self._objects[key], self._cache.tree.quotas[key]
-        used = dict.fromkeys(record.used) | format_resources(reported_usage(quota))  # null removes a key
-        status = {"used": used, "limits": self.limits.to_write(quota) or None}
-        self._handle.emit(WriteStatus(ELASTIC_QUOTA, record, status))
+        usage, limits = reported_usage(quota), self.limits.to_write(quota)
+        if record.limits == limits and self._has_usage(key, usage):
+            self._handle.emit(WriteStatus(ELASTIC_QUOTA, record, {}))
+            return
+        self._written[key] = usage
+        used = dict.fromkeys(record.used) | format_resources(usage)  # null removes a key
+        self._handle.emit(WriteStatus(ELASTIC_QUOTA, record, {"used": used, "limits": limits or None}))
 
     def _warn_of_pool(self) -> None:
         logged, self._pool_warnings = self._pool_warnings, pool_warnings(self._cache.tree)

@@ -39,7 +39,7 @@ def carry_out(cluster: "FakeCluster", decision: Decision) -> bool:
         case WriteStatus(kind, record, status):
             if not _exists(cluster, kind, record):
                 return False
-            if cluster.writes_status:
+            if cluster.writes_status and status:
                 cluster.patch(kind, record.key, {"status": dict(status)})
         case Patch(kind, record, body, failed):
             if not _exists(cluster, kind, record):

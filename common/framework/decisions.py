@@ -42,7 +42,10 @@ class MarkUnschedulable:
 
 @dataclass(frozen=True, slots=True)
 class WriteStatus:
-    """Merge-patch an object's status when there is time. Only the latest for an object is sent."""
+    """Merge-patch an object's status when there is time. Only the latest for an object is sent.
+
+    An empty status is not sent, so it withdraws an earlier one that is still queued.
+    """
 
     kind: Kind[Any]
     object: Record

@@ -92,3 +92,12 @@ def test_a_crd_that_prunes_it_gets_no_writes_for_it_and_a_newer_one_is_noticed()
     assert len(advance_and_prune(400)) == 1  # to learn whether the CRD has changed
     world.hold = lambda decision: False
     assert limits(world.apply(pod("b/two", gpu=1)))[-1] == ("pool", None, "2", "2")
+
+
+def test_a_queued_status_is_withdrawn_when_the_usage_returns_to_what_is_stored():
+    world = World().apply(node("n", gpu=9), quota("a", {"gpu": 2})).advance(SETTLED)
+    world.hold = lambda decision: isinstance(decision, WriteStatus)
+    world.apply(pod("a/p", gpu=1)).advance(1)
+    world.delete("Pod", "a/p").advance(SETTLED)
+    assert [one.status.get("used") for one in world.held] == [{GPU: "1"}, None]
+    assert world.held[-1].status == {}

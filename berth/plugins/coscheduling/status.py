@@ -45,6 +45,7 @@ class PodGroupStatus:
         self._members: dict[str, Counter[str]] = {}  # by the PodGroup's key, whether or not it exists
         self._changed: dict[str, None] = {}  # keys, the longest waiting first
         self._ending: set[str] = set()  # the keys of those whose final status the watch has yet to show
+        self._written: dict[str, object] = {}  # by key: the status in a write that may be queued
         self._timer: Timer | None = None
         handle.subscribe(POD, self._on_pod)
         handle.subscribe(POD_GROUP, self._on_group)
@@ -70,6 +71,7 @@ class PodGroupStatus:
             self._note(new.key)
         elif old:
             self._ending.discard(old.key)
+            self._written.pop(old.key, None)
 
     def _note(self, key: str) -> None:
         self._changed[key] = None
@@ -92,5 +94,8 @@ class PodGroupStatus:
         # Clients written in Go leave a zero out.
         if any(group.status.get(field, 0) != value for field, value in status.items()):
             self._handle.emit(WriteStatus(POD_GROUP, group, status))
+            self._written[group.key] = status
             if status["phase"] in _FINAL:
                 self._ending.add(group.key)
+        elif self._written.pop(group.key, status) != status:
+            self._handle.emit(WriteStatus(POD_GROUP, group, {}))

@@ -51,7 +51,7 @@ class StatusWriter:
         kind, record = decision.kind, decision.object
         watched = kind in self._context.informers
         current = self._context.cached(kind, record) if watched else record
-        if current is None:
+        if current is None or not decision.status:
             return
         # The status subresource of a custom resource ignores a UID in a patch. It does check the
         # resourceVersion, which a new object of the same name cannot share.

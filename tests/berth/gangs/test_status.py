@@ -96,3 +96,13 @@ def test_a_step_writes_a_slice_of_the_groups(world):
     world.apply(*(group(f"g{index}") for index in range(GROUPS_PER_SLICE + 1)))
     world.now += 1
     assert (writes(world.run()), writes(world.advance(1))) == (GROUPS_PER_SLICE, GROUPS_PER_SLICE + 1)
+
+
+def test_a_queued_status_is_withdrawn_when_the_counts_return_to_what_is_stored(world):
+    world.apply(group(), *members("Running", "Running")).advance(1)
+    world.hold = lambda decision: isinstance(decision, WriteStatus)
+    world.delete("Pod", "a/p1").advance(1).apply(members("Running", "Running")[1]).advance(1)
+    assert [one.status for one in world.held] == [
+        {"phase": "Pending", "running": 1, "succeeded": 0, "failed": 0},
+        {},
+    ]

@@ -156,6 +156,14 @@ async def test_a_status_is_retried_with_its_latest_value():
     assert [body["status"]["n"] for _, body in rig.sent] == [2, 3, 3]
 
 
+@in_loop
+async def test_an_empty_status_withdraws_the_one_that_is_queued():
+    async with Rig() as rig:
+        rig.pods.records["default/p"] = pod("p")
+        await rig.write(WriteStatus(POD, pod("p"), {"n": 1}), WriteStatus(POD, pod("p"), {}))
+    assert rig.sent == []
+
+
 @pytest.mark.parametrize(
     ("replies", "fails"),
     [
