@@ -28,8 +28,9 @@ from common.objects.record import Kind
 
 log = logging.getLogger(__name__)
 
-# Of attempts, between two turns of the event loop. In shorter runs they find the CPU's caches cold.
-_SLICE_SECONDS = 0.015
+_SLICE_SECONDS = 0.025  # of attempts in a row. In shorter runs they find the CPU's caches cold.
+# Of the event loop. A reply or a probe passes through several callbacks, which would each wait for a slice.
+_TURNS_BETWEEN_SLICES = 4
 _CATCH_UP_SECONDS = 0.25  # a watch that resumes does not say when it has replayed what was missed
 _GARBAGE_CHECK_SECONDS = 60.0
 _CONGESTED_SECONDS = 0.25  # for which a full queue of Bindings stops the attempts of all tenants
@@ -109,7 +110,8 @@ class LeaderSession:
             self._wake.clear()
             self._writer.more_to_come = self._step_for_a_while()
             if self._writer.more_to_come:
-                await asyncio.sleep(0)
+                for _ in range(_TURNS_BETWEEN_SLICES):
+                    await asyncio.sleep(0)
                 continue
             deadline = self._scheduler.next_deadline()
             if self._writer.congested:
