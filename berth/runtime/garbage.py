@@ -1,6 +1,6 @@
 """Keeps the pauses of Python's garbage collector short, however many objects the caches hold.
 
-What survives a full collection is frozen, so the next one scans only what has been made since. Frozen
+What survives a collection is frozen, so the next one scans only what has been made since. Frozen
 objects are still freed when their last reference goes. Only those in a reference cycle are left behind.
 """
 
@@ -12,15 +12,14 @@ from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
 
-_THRESHOLDS = 10_000, 3, 3  # a full collection after about 200,000 new objects
-_OLDEST_GENERATION = 2
+_NEW_OBJECTS = 100_000  # between two collections
 _BLOCKS_PER_RECORD = 200  # of memory: several times what a typical pod takes
 
 
 @contextmanager
 def short_collections() -> Iterator[None]:
     before = gc.get_threshold()
-    gc.set_threshold(*_THRESHOLDS)
+    gc.set_threshold(_NEW_OBJECTS)
     gc.callbacks.append(_freeze_survivors)
     try:
         yield
@@ -30,7 +29,7 @@ def short_collections() -> Iterator[None]:
 
 
 def _freeze_survivors(phase: str, info: Mapping[str, int]) -> None:
-    if phase == "stop" and info["generation"] == _OLDEST_GENERATION:
+    if phase == "stop":
         gc.freeze()
 
 

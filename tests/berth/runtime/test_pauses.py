@@ -85,7 +85,7 @@ def test_no_collection_scans_all_of_a_growing_cache():
     scanned = []
 
     def count(phase, info):
-        if phase == "start" and info["generation"] == 2:
+        if phase == "start":
             scanned.append(len(gc.get_objects()))
 
     with short_collections():
@@ -125,3 +125,15 @@ async def test_a_scrape_may_go_on_when_a_paused_attempt_is_finished_outside_the_
     world.scheduler.set_available(POD_GROUP, "forbidden")
     session._step_for_a_while()
     assert session.not_paused.is_set()
+
+
+@in_loop
+async def test_a_chain_of_callbacks_waits_for_one_slice_of_attempts_and_not_one_each():
+    session = LeaderSession(World().scheduler, Clients(None, None, None, 50), metrics.Metrics("lease"), 0)
+    slices = []
+    session._step_for_a_while = lambda: slices.append(None) or True
+    busy = asyncio.create_task(session._schedule())
+    for _ in range(4):
+        await asyncio.sleep(0)
+    busy.cancel()
+    assert len(slices) == 1
