@@ -13,7 +13,7 @@ from common.framework.groups import PodGroupPlugin, RoomPlugin
 from common.framework.handle import Handle
 from common.framework.holds import HoldPlugin
 from common.framework.preferences import PreferenceScorePlugin, YieldingScorePlugin
-from common.framework.status import CycleState, Refusal, Scores
+from common.framework.status import MAX_SCORE, CycleState, Refusal, Scores
 from common.framework.tenants import TenantAccountsPlugin
 from common.objects.pod import Pod
 
@@ -115,11 +115,10 @@ class Profile:
     ) -> tuple[Scores, list[Scores]]:
         """The weighted sum, which is minus infinity where not feasible, and its stated preferences.
 
-        With `only_best`, it stops once the remaining plugins cannot change which row is highest.
+        With `only_best`, it may mark only the highest row, once the other plugins cannot change which.
         """
         for preparer in self.pre_score:
             preparer.pre_score(pod, state, feasible)
-        total = np.zeros(len(feasible)) if everywhere(feasible) else np.where(feasible, 0.0, -np.inf)
         stated: list[Scores] = []
         remaining = dict(self._others)
         for stating in self._stating:
@@ -127,14 +126,17 @@ class Profile:
                 weight = remaining.pop(stating)
                 if (scores := stating.score(pod, state, feasible)) is not None:
                     stated.append(scores * float(weight))
-                    total += stated[-1]
         preferred = _highest(sum(stated), feasible) if stated else feasible
+        weighted = stated.copy()
         for yielding, weight in self._yielding:
-            if (scores := yielding.score(pod, state, preferred)) is not None:
-                total += scores * float(weight)
+            if (cheapest := yielding.cheapest(pod, preferred)) is not None:
                 decisive = len(self._yielding) == 1 and weight > sum(remaining.values())
-                if only_best and decisive and np.count_nonzero(scores) == 1:
-                    return total, stated
+                if only_best and decisive and np.count_nonzero(cheapest) == 1:
+                    return cheapest, stated
+                weighted.append(cheapest * float(MAX_SCORE * weight))
+        total = np.zeros(len(feasible)) if everywhere(feasible) else np.where(feasible, 0.0, -np.inf)
+        for scores in weighted:
+            total += scores
         for plugin, weight in remaining.items():
             if (scores := plugin.score(pod, state, feasible)) is not None:
                 total += scores if weight == 1 else scores * float(weight)

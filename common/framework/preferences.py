@@ -30,9 +30,14 @@ class YieldingScorePlugin(ScorePlugin, ABC):
     def costs(self, pod: Pod, feasible: Mask) -> Scores | None:
         """For every row; lower is better. A gang takes nodes in this order. None if all are alike."""
 
-    def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
+    def cheapest(self, pod: Pod, feasible: Mask) -> Mask | None:
+        """The feasible rows of least cost."""
         if (costs := self.costs(pod, feasible)) is None:
             return None
         costs = np.where(feasible, costs, np.inf)
-        scores: Scores = (costs <= costs[costs.argmin()] + SAME_COST) * float(MAX_SCORE)
-        return scores
+        cheapest: Mask = costs <= costs[costs.argmin()] + SAME_COST
+        return cheapest
+
+    def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
+        cheapest = self.cheapest(pod, feasible)
+        return None if cheapest is None else cheapest * float(MAX_SCORE)
