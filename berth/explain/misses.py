@@ -49,7 +49,7 @@ def nearest_misses(cluster: FakeCluster, pod: Pod, most: int, *, differing: bool
             distance += refusal.mask * (1.5 if refusal.unresolvable else 1)
         refused = np.flatnonzero((distance > 0) & nodes.exists.values[nodes.rows])
         for name, amount in pod.request.on_node.items():
-            free = nodes.allocatable(name, nodes.rows) - nodes.requested(name, nodes.rows)
+            free = nodes.free(name, nodes.rows)
             distance += np.clip(1 - free / float(amount), 0, 1) / (4 * len(pod.request.on_node))
     nearest = refused[np.argsort(distance[refused], kind="stable")]
     if differing and refusals:

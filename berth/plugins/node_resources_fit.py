@@ -114,8 +114,7 @@ class NodeResourcesFit(SpecOnlyPlugin, FilterPlugin, ScorePlugin, RoomPlugin):
             return self._filter_one(pod, request, info)
         nodes, provided, shortages = self._nodes, self._provided(pod), []
         for name, amount in request.items():
-            allocatable = nodes.allocatable(name, rows)
-            short = allocatable - nodes.requested(name, rows) < amount
+            allocatable, short = nodes.allocatable(name, rows), nodes.free(name, rows) < amount
             if name in provided:
                 short &= allocatable > 0
             if anywhere(short):
@@ -148,9 +147,11 @@ class NodeResourcesFit(SpecOnlyPlugin, FilterPlugin, ScorePlugin, RoomPlugin):
     def _room_by_resource(self, pod: Pod, *, emptied: bool) -> dict[str, Counts]:
         nodes, room = self._nodes, {}
         for name, amount in self._checked(pod).items():
-            free = nodes.allocatable(name, nodes.rows)
-            if not emptied:
-                free = np.maximum(free - nodes.requested(name, nodes.rows), 0)
+            free = (
+                nodes.allocatable(name, nodes.rows)
+                if emptied
+                else np.maximum(nodes.free(name, nodes.rows), 0)
+            )
             room[name] = free // min(amount, CEILING)
             if name in self._provided(pod):
                 room[name][nodes.allocatable(name, nodes.rows) == 0] = CEILING

@@ -35,6 +35,7 @@ class NodeTable:
         self._offered: dict[str, int] = {}  # by how many nodes
         self._allocatable: dict[str, Column] = {}
         self._requested: dict[str, Column] = {}
+        self._free: dict[str, Column] = {}
         self._unoffered: dict[str, dict[int, int]] = {}  # the requests for other resources, by row
         self._scored = {name: self.column(np.int64) for name in (CPU, MEMORY)}
         self._zeros = self.column(np.int64)
@@ -61,6 +62,11 @@ class NodeTable:
         if resource in self._unoffered:
             return self._column_of(self._unoffered[resource]).values[rows]
         return self._requested.get(resource, self._zeros).values[rows]
+
+    def free(self, resource: str, rows: slice) -> NDArray[np.int64]:
+        """`allocatable` less `requested`, which is negative on a node that is overcommitted."""
+        column = self._free.get(resource)
+        return -self.requested(resource, rows) if column is None else column.values[rows]
 
     def scored(self, resource: str, rows: slice) -> NDArray[np.int64]:
         """Like `requested`, with the defaults that scores assume for cpu and memory."""
@@ -116,6 +122,7 @@ class NodeTable:
         for name in info.allocatable.keys() - before.keys():
             self._offer(name)
         self._store(self._allocatable, info.row, info.allocatable, before.keys() | info.allocatable.keys())
+        self._store_free(info, before.keys() | info.allocatable.keys())
         for name in before.keys() - info.allocatable.keys():
             self._withdraw(name)
 
@@ -125,12 +132,15 @@ class NodeTable:
         add(info.scored, request.scored, sign)
         self._store(self._requested, info.row, info.requested, request.on_node)
         self._store(self._scored, info.row, info.scored, request.scored)
+        self._store_free(info, request.on_node)
 
     def clear_charges(self) -> None:
         for info in self.by_name.values():
             info.requested, info.scored, info.holdings = {}, {}, {}
         for column in (*self._requested.values(), *self._scored.values()):
             column.values[:] = 0
+        for name, column in self._free.items():
+            column.values[:] = self._allocatable[name].values
         self._unoffered.clear()
 
     def _store(self, columns: dict[str, Column], row: int, sums: Resources, names: Iterable[str]) -> None:
@@ -145,16 +155,24 @@ class NodeTable:
             elif (by_row := self._unoffered.get(name)) and by_row.pop(row, 0) and not by_row:
                 del self._unoffered[name]
 
+    def _store_free(self, info: NodeInfo, names: Iterable[str]) -> None:
+        for name in names:
+            if column := self._free.get(name):
+                allocatable, requested = info.allocatable.get(name, 0), info.requested.get(name, 0)
+                column.values[info.row] = min(allocatable, CEILING) - min(requested, CEILING)
+
     def _offer(self, resource: str) -> None:
         if resource not in self._offered:
             self._allocatable[resource] = self.column(np.int64)
             self._requested[resource] = self._column_of(self._unoffered.pop(resource, {}))
+            self._free[resource] = self.column(np.int64)
+            self._free[resource].values -= self._requested[resource].values
         add(self._offered, {resource: 1})
 
     def _withdraw(self, resource: str) -> None:
         add(self._offered, {resource: -1})
         if resource not in self._offered:
-            del self._allocatable[resource]
+            del self._allocatable[resource], self._free[resource]
             requested = self._requested.pop(resource).values
             if by_row := {row: int(requested[row]) for row in np.flatnonzero(requested).tolist()}:
                 self._unoffered[resource] = by_row

@@ -81,7 +81,7 @@ class DepartingRoom:
             departing = np.zeros(len(among))
             amounts = self._amounts.get(name, {})
             departing[list(amounts)] = list(amounts.values())
-            free = (nodes.allocatable(name, nodes.rows) - nodes.requested(name, nodes.rows) + departing)[rows]
+            free = (nodes.free(name, nodes.rows) + departing)[rows]
             missing += np.maximum(1 - free / float(request[name]), 0)
             helps |= (free > 0) & (departing[rows] > 0)
         useful = (helps | (missing < 1e-9)) & among[rows]

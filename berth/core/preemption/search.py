@@ -245,7 +245,7 @@ class Search:
         nodes, wanted = self._ledger.nodes, preemptor.devices_wanted(short)
         free = np.zeros(len(among), np.int64)
         for name, amount in wanted.items():
-            left = nodes.allocatable(name, nodes.rows) - nodes.requested(name, nodes.rows)
+            left = nodes.free(name, nodes.rows)
             free += np.where(among & (left < min(amount, CEILING)), np.maximum(left, 0), 0)
         rows = np.flatnonzero(free)
         infos = map(nodes.at, rows[np.argsort(-free[rows], kind="stable")][:_FEW_NODES].tolist())

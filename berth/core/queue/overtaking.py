@@ -182,4 +182,4 @@ class Overtaking:
 
     def _free(self, resource: str) -> NDArray[np.int64]:
         nodes = self._ledger.nodes
-        return (nodes.allocatable(resource, nodes.rows) - nodes.requested(resource, nodes.rows)).clip(0)
+        return nodes.free(resource, nodes.rows).clip(0)

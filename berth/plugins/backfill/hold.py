@@ -77,8 +77,7 @@ class HeldRoom:
             return self.rows[[self.refuses(request, node.info) for node in self.nodes.values()]]
         refused: Mask = np.zeros(len(self.rows), np.bool_)
         for resource in request.keys() & self._by_resource.keys():
-            held, rows = self._by_resource[resource], table.rows
-            free = table.allocatable(resource, rows)[self.rows] - table.requested(resource, rows)[self.rows]
+            held, free = self._by_resource[resource], table.free(resource, table.rows)[self.rows]
             refused |= (held > 0) & (free - held < min(request[resource], CEILING))
         return self.rows[refused]
 

@@ -271,7 +271,7 @@ class Planner:
         if only is None:
             missing = np.zeros(len(nodes.by_row))
             for name, amount in pod.request.on_node.items():
-                free = nodes.allocatable(name, nodes.rows) - nodes.requested(name, nodes.rows)
+                free = nodes.free(name, nodes.rows)
                 missing += np.maximum(1 - free / float(amount), 0)
             rows = np.flatnonzero(self._room(pod, emptied=True))
             infos = [nodes.by_row[row] for row in rows[np.argsort(missing[rows], kind="stable")].tolist()]

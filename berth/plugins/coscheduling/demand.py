@@ -156,7 +156,7 @@ class GangDemand(GroupDemand):
         for name, amount in in_node_units(resources).items():
             if allocator and name in allocator.backed_resources:
                 continue  # which of a class's devices are free is known only for a pod's own claims
-            by_row = np.maximum(nodes.allocatable(name, nodes.rows) - nodes.requested(name, nodes.rows), 0)
+            by_row = np.maximum(nodes.free(name, nodes.rows), 0)
             if (free := int(by_row[usable].sum(dtype=np.float64))) < amount:
                 figures = (
                     format_quantity(name, n) for n in (resources[name], free * (1 if name == CPU else UNIT))

@@ -1,3 +1,5 @@
+import random
+
 from tests.builders import GPU, configuration, node, pod, pods
 from tests.world import World
 
@@ -107,3 +109,23 @@ def test_a_holding_keeps_the_charge_that_it_got_on_its_node():
     assert (used["h100"], used["t4"]) == (2000, 1000)
     world.delete("Pod", "a/p")
     assert "h100" not in used
+
+
+def test_what_is_free_follows_nodes_and_pods_as_they_come_and_go():
+    rng, world = random.Random(1), World(configuration([]))
+    nodes, seen = world.ledger.nodes, set()
+    for number in range(600):
+        name, gpus = f"n{rng.randrange(3)}", rng.choice([{}, {}, {"gpu": 1}, {"gpu": 4}])
+        if (choice := rng.random()) < 0.3:
+            world.apply(node(name, cpu=rng.randint(1, 8), **gpus))
+        elif choice < 0.6:
+            world.apply(pod(f"p{number}", on=name, cpu=1, **gpus))
+        elif choice < 0.65:
+            world.ledger.recount()
+        elif world.objects:
+            world.delete(*rng.choice(sorted(world.objects)))
+        for resource in ("cpu", GPU):
+            expected = nodes.allocatable(resource, nodes.rows) - nodes.requested(resource, nodes.rows)
+            assert nodes.free(resource, nodes.rows).tolist() == expected.tolist()
+        seen.add((nodes.is_offered(GPU), bool(nodes.requested(GPU, nodes.rows).any())))
+    assert len(seen) == 4
