@@ -115,10 +115,10 @@ class _Process:
         async with (
             self._client() as reader,
             self._client(RateLimiter(connection.qps, connection.burst), guard) as writer,
-            self._client(RateLimiter(connection.qps, connection.burst), guard) as events,
             warning_of_quotas(reader, enforced=enforces_quotas(self._configuration)),
             publishing(reader, publication(self._configuration, lease.identity if lease else "")),
         ):
+            events = writer.with_limiter(RateLimiter(connection.qps, connection.burst))
             clients = Clients(reader, writer, events, connection.qps)
             self._session = LeaderSession(self._scheduler, clients, self._metrics, self._resync_period)
             self._metrics.leading.set(1)

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from copy import copy
 from functools import lru_cache
 from typing import Any, Self
 
@@ -107,6 +108,12 @@ class Client:
         self._connections.close()
         await self._session.close()
 
+    def with_limiter(self, limiter: RateLimiter) -> Self:
+        """A client with another rate limit. It shares this one's connections, and is closed with it."""
+        other = copy(self)
+        other._limiter = limiter
+        return other
+
     async def request(
         self,
         method: str,
@@ -149,9 +156,7 @@ class Client:
 
     async def _send(self, method: str, path: str, body: object, content_type: str, seconds: float) -> bytes:
         credentials = await self._authenticator.current()
-        if not self._connections.serves(credentials):
-            self._connections.close()
-            self._connections = Connections(credentials)
+        self._connections.use(credentials)
         if self._guard:
             self._guard()
         status, data = 0, b"" if body is None else _encode(body)

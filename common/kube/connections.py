@@ -7,6 +7,7 @@ one write, and has httptools parse the reply. It knows no proxies, redirects or 
 import asyncio
 import time
 from collections import deque
+from ssl import SSLContext
 from typing import NamedTuple, cast
 from urllib.parse import quote, urlsplit
 
@@ -31,7 +32,8 @@ class Reply(NamedTuple):
 class _Connection(asyncio.Protocol):
     """Carries one request at a time. The `on_` methods are httptools' callbacks."""
 
-    def __init__(self) -> None:
+    def __init__(self, tls: SSLContext) -> None:
+        self.tls = tls
         self.reusable = False
         self.idle_since = 0.0
         self._reply: asyncio.Future[Reply] | None = None
@@ -107,26 +109,25 @@ class Connections:
 
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._url = url = urlsplit(credentials.server)
+        self._url = urlsplit(credentials.server)
+        self._headers = self._headers_for(credentials)
         self._idle: deque[_Connection] = deque()  # the longest idle first
         self._closed = False
         self._sweep: asyncio.TimerHandle | None = None
-        headers = (("Host", url.netloc), ("User-Agent", "berth"), ("Accept", "application/json"))
-        self._headers = "\r\n".join(f"{name}: {value}" for name, value in (*headers, *credentials.headers))
 
     @staticmethod
     def can_reach(credentials: Credentials) -> bool:
         """Not through a proxy, and not with a password in the URL or a host name that needs encoding."""
         return not credentials.proxy and "@" not in credentials.server and credentials.server.isascii()
 
-    def serves(self, other: Credentials) -> bool:
-        """Whether credentials that were loaded again are still the same."""
-        own = self._credentials
-        return (own.tls, own.tls_server_name, own.headers) == (
-            other.tls,
-            other.tls_server_name,
-            other.headers,
-        )
+    def use(self, credentials: Credentials) -> None:
+        """Later requests carry these. A connection is not used again once its certificates are replaced."""
+        if credentials is not self._credentials:
+            self._credentials, self._headers = credentials, self._headers_for(credentials)
+
+    def _headers_for(self, credentials: Credentials) -> str:
+        headers = (("Host", self._url.netloc), ("User-Agent", "berth"), ("Accept", "application/json"))
+        return "\r\n".join(f"{name}: {value}" for name, value in (*headers, *credentials.headers))
 
     async def request(self, method: str, path: str, body: bytes, content_type: str, seconds: float) -> Reply:
         """One attempt, within `seconds`. Raises ApiError if there is no reply."""
@@ -155,7 +156,7 @@ class Connections:
     def _take_idle(self, now: float) -> _Connection | None:
         while self._idle:
             connection = self._idle.pop()
-            if connection.is_usable(now):
+            if connection.is_usable(now) and connection.tls is self._credentials.tls:
                 return connection
             connection.close()
         return None
@@ -175,15 +176,15 @@ class Connections:
         self._sweep = loop.call_later(IDLE_SECONDS, self._close_old) if self._idle else None
 
     async def _connect(self, seconds: float) -> _Connection:
-        secure = self._url.scheme == "https"
+        secure, tls = self._url.scheme == "https", self._credentials.tls
         host, port = self._url.hostname or "", self._url.port or (443 if secure else 80)
         try:
             async with asyncio.timeout(seconds):
                 _, connection = await asyncio.get_running_loop().create_connection(
-                    _Connection,
+                    lambda: _Connection(tls),
                     host,
                     port,
-                    ssl=self._credentials.tls if secure else None,
+                    ssl=tls if secure else None,
                     server_hostname=(self._credentials.tls_server_name or host.rstrip("."))
                     if secure
                     else None,

@@ -1,4 +1,4 @@
-"""Writes Events, with their own connections and rate limit, and one at a time while Bindings wait.
+"""Writes Events, with a rate limit of their own, and one at a time while Bindings wait.
 
 A repeat raises the count of the Event that is already there, so a pod that is refused all day
 has one FailedScheduling event, with the latest message.

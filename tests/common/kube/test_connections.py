@@ -2,12 +2,15 @@
 
 import asyncio
 import re
+import ssl
+import time
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 import pytest
 
 from common.kube import connections
-from common.kube.client import Client
+from common.kube.client import Client, RateLimiter
 from common.kube.credentials import Authenticator
 from common.kube.errors import ApiError
 from tests.common.kube.scripted import in_loop, write_kubeconfig
@@ -120,3 +123,26 @@ async def test_idle_connections_are_closed(tmp_path, monkeypatch):
     async with serving(tmp_path, [ok(b"first")]) as (client, server):
         await client.request("POST", "/x", {})
         await asyncio.wait_for(server.closed.wait(), 10)
+
+
+@in_loop
+async def test_a_client_with_another_limiter_shares_the_connections_and_not_the_limit(tmp_path):
+    async with serving(tmp_path, *[[ok(b"")]] * 3) as (client, server):
+        limiter = RateLimiter(0.001, 2)
+        for one in (client, client.with_limiter(limiter), client):
+            await one.request("POST", "/")
+    assert server.connections == 1
+    assert [limiter.reserve(time.monotonic()) > 0 for _ in "12"] == [False, True]
+
+
+@in_loop
+async def test_a_new_token_keeps_the_connection_and_new_certificates_do_not(tmp_path):
+    async with serving(tmp_path, *[[ok(b"")]] * 3) as (client, server):
+        authenticator, opened = client._authenticator, []
+        token, tls = (("Authorization", "Bearer new"),), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        for change in ({}, {"headers": token}, {"tls": tls}):
+            authenticator.credentials = replace(authenticator.credentials, **change)
+            await client.request("POST", "/")
+            opened.append(server.connections)
+    assert opened == [1, 1, 2]
+    assert [b"Bearer new" in request for request in server.requests] == [False, True, True]
