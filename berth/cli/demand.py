@@ -9,6 +9,7 @@ from berth.cli import options
 from berth.cli.options import Format
 from berth.cli.output import render, table, warn
 from berth.cli.views import show
+from common.objects.resources import is_extended
 
 if TYPE_CHECKING:
     from berth.explain.capacity import Capacity, Largest
@@ -116,7 +117,7 @@ def _queue_lines(jobs: Sequence["WaitingJob"]) -> list[str]:
 
 def _size(job: "WaitingJob") -> str:
     """Its devices, or if it has none, all that it requests."""
-    devices = {name: amount for name, amount in job.requests.items() if "/" in name}
+    devices = {name: amount for name, amount in job.requests.items() if is_extended(name)}
     return ",".join(map("=".join, (devices or job.requests).items())) or "-"
 
 

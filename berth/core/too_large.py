@@ -4,8 +4,7 @@ import re
 
 from common.accounting.ledger import Ledger
 from common.objects.pod import Pod
-from common.objects.quantity import UNIT, format_quantity
-from common.objects.resources import CPU
+from common.objects.resources import format_node_units
 
 TOO_LARGE = re.compile(r"No node has more than (\S+) (\S+)\.")
 
@@ -17,6 +16,6 @@ def too_large_note(pod: Pod, summary: str, ledger: Ledger) -> str:
         if f"Insufficient {name}" not in summary or (allocator and name in allocator.backed_resources):
             continue
         if 0 < (largest := int(nodes.allocatable(name, nodes.rows).max(initial=0))) < amount:
-            most = format_quantity(name, largest * (1 if name == CPU else UNIT))
+            most = format_node_units(name, largest)
             return f" No node has more than {most} {name}."
     return ""

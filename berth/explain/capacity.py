@@ -21,6 +21,7 @@ from berth.plugins.coscheduling.plugin import Coscheduling, CoschedulingArgs
 from berth.plugins.device_packing.plugin import DevicePacking
 from common.objects.node import NODE, Node
 from common.objects.pod import POD
+from common.objects.resources import is_extended
 from crds.podgroup import GROUP_BY, LARGEST_MIN_MEMBER, MIN_MEMBER, TOPOLOGY_REQUIRED
 from elasticquota.plugin import CapacityScheduling
 
@@ -153,7 +154,7 @@ def _device_counts(cluster: FakeCluster) -> Mapping[str, tuple[Any, Any, Any]]:
     if packing := cluster.plugin(DevicePacking):
         return packing.device_counts()
     nodes, counts = cluster.inspector.ledger.nodes, {}
-    for name in {name for info in nodes for name in info.allocatable if "/" in name}:
+    for name in {name for info in nodes for name in info.allocatable if is_extended(name)}:
         total = nodes.allocatable(name, nodes.rows)
         counts[name] = total, np.maximum(total - nodes.requested(name, nodes.rows), 0), None
     return counts

@@ -26,7 +26,7 @@ from common.framework.status import MAX_SCORE, CycleState, Refusal, Scores
 from common.objects.devices import DEVICE_CLASS
 from common.objects.node import NODE
 from common.objects.pod import POD, Pod
-from common.objects.resources import PODS, Resources
+from common.objects.resources import PODS, Resources, is_extended
 
 _ONE_ROW = np.ones(1, np.bool_)
 _ONE_ROW.flags.writeable = False
@@ -140,7 +140,7 @@ class NodeResourcesFit(SpecOnlyPlugin, FilterPlugin, ScorePlugin, RoomPlugin):
         least = reduce(np.minimum, by_resource.values())
         short = {name: room == least for name, room in by_resource.items()}
         # A group that waits for a device is not offered the events of all the pods that free only CPUs.
-        scarce = max(short, key=lambda name: ("/" in name, np.count_nonzero(short[name])))
+        scarce = max(short, key=lambda name: (is_extended(name), np.count_nonzero(short[name])))
         need = self._need(pod, self._checked(pod), scarce)
         return [_shortage(mask, name, False, need) for name, mask in short.items()]
 

@@ -15,7 +15,7 @@ from berth.replay.site import Site
 from berth.replay.spreadsheet import Sheet, read_sheet
 from berth.simulator.input_checks import Warn
 from common.objects.quantity import UNIT, parse_quantity
-from common.objects.resources import CPU, MEMORY, PODS, Resources
+from common.objects.resources import CPU, MEMORY, PODS, Resources, is_extended
 
 MOST_PODS_IN_ALL = 1_000_000
 LONGEST = 10 * 365 * 86_400  # seconds, of a job and from the first submission to the last
@@ -140,8 +140,8 @@ class _JobReader:
         requests = {}
         for column, resource in self._resources.items():
             if amount := self._optional(column, lambda cell: parse_quantity(self._standard(cell))):
-                if amount < 0 or ("/" in resource and amount % UNIT):
-                    kind = "a whole number" if "/" in resource else "an amount"
+                if amount < 0 or (is_extended(resource) and amount % UNIT):
+                    kind = "a whole number" if is_extended(resource) else "an amount"
                     raise self._error(column, f"{self._cells[column]!r:.40} must be {kind} of 0 or more")
                 requests[resource] = amount
         return requests
@@ -198,7 +198,7 @@ class _JobReader:
 
 
 def _as_iso(time: str) -> str:
-    """With the year first, and two digits for the month, the day and the hour. 1/3/2025 is left alone."""
+    """With the year first, and two digits for the month, the day and the hour. 1/3/2025 stays invalid."""
     time = re.sub(r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1", time).replace("/", "-")
     return re.sub(r"(?<=[- ])(\d)(?=[- :]|$)", r"0\1", time).replace(" UTC", "Z")
 

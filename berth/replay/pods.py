@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from berth.manifests.manifest import Data, Manifest
 from berth.replay.jobs import Job
 from berth.simulator.admission import ApiAdmission
-from common.objects.resources import format_resources
+from common.objects.resources import format_resources, is_extended
 from crds.podgroup import MIN_MEMBER, TOPOLOGY_REQUIRED
 
 GRACE_SECONDS = 30
@@ -49,7 +49,7 @@ class PodFactory:
             "tolerations": [
                 {"key": name, "operator": "Exists", "effect": "NoSchedule"}
                 for name in job.requests
-                if "/" in name
+                if is_extended(name)
             ],
         }
         if job.priority is not None:

@@ -41,3 +41,13 @@ def exceeds(some: Resources, other: Resources) -> bool:
 def in_node_units(resources: Resources) -> dict[str, int]:
     """As the kubelet counts: millicores for cpu, and whole units, rounded up, for the rest."""
     return {name: amount if name == CPU else -(-amount // UNIT) for name, amount in resources.items()}
+
+
+def format_node_units(name: str, amount: int) -> str:
+    """The quantity for an amount that is counted as `in_node_units` does."""
+    return format_quantity(name, amount if name == CPU else amount * UNIT)
+
+
+def is_extended(name: str) -> bool:
+    """Whether the resource's name has a domain, as those of GPUs and other devices do."""
+    return "/" in name

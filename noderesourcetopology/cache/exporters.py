@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from common.objects.quantity import UNIT
-from common.objects.resources import CPU, Resources
+from common.objects.resources import CPU, Resources, is_extended
 from crds.noderesourcetopology import Layout, Report, shared_layout
 
 
@@ -22,7 +22,9 @@ def missing_devices(layout: Layout, allocatable: Resources) -> dict[str, tuple[i
     Exporters read what is allocatable only when they start, so they never see a device plugin that
     registers later.
     """
-    counts = {r: (sum(layout.allocatable.get(r, ())), n // UNIT) for r, n in allocatable.items() if "/" in r}
+    counts = {
+        r: (sum(layout.allocatable.get(r, ())), n // UNIT) for r, n in allocatable.items() if is_extended(r)
+    }
     return {resource: (listed, has) for resource, (listed, has) in counts.items() if listed < has}
 
 

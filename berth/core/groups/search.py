@@ -57,7 +57,7 @@ from common.framework.plugin import VictimRulesPlugin
 from common.framework.preemption import Plan
 from common.framework.status import CycleState, Unschedulable
 from common.objects.pod import Pod, total_request
-from common.objects.resources import Resources, add, exceeds
+from common.objects.resources import Resources, add, exceeds, is_extended
 from common.objects.shape import Request
 
 _CLASSES_COUNTED = 4  # the largest. The room for the others is found out by placing them.
@@ -245,7 +245,7 @@ class _GroupSearch:
         commonest = self._classes[0]
         request = commonest.example.request.exact
         # A master with as many devices as a worker takes a worker's place, even if it needs less CPU.
-        request = {name: amount for name, amount in request.items() if "/" in name} or request
+        request = {name: amount for name, amount in request.items() if is_extended(name)} or request
         as_large = sum(len(c.uids) for c in self._classes if not exceeds(request, c.example.request.exact))
         needed = max(len(commonest.uids) - self._spares, 0)
         return GroupRoom(self._rooms[commonest].now, needed, as_large)

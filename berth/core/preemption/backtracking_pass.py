@@ -12,7 +12,7 @@ from berth.core.pausing import WORK_OF_A_CHANGE
 from berth.core.preemption.greedy_pass import GreedyPass, VictimGroup, is_unresolvable
 from common.accounting.holding import Holding
 from common.framework.status import Refusal
-from common.objects.resources import add
+from common.objects.resources import add, is_extended
 
 MOST_SETS = 128  # of victims, that one pass tries
 MOST_KINDS = 32  # of victims. Pods of one kind can stand in for one another, so only one is tried.
@@ -88,4 +88,5 @@ class BacktrackingPass(GreedyPass):
 
 def _size(victim: Holding) -> tuple[int, int]:
     """Its devices, and then all else."""
-    return sum(amount for name, amount in victim.charge.items() if "/" in name), sum(victim.charge.values())
+    devices = sum(amount for name, amount in victim.charge.items() if is_extended(name))
+    return devices, sum(victim.charge.values())

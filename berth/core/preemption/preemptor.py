@@ -16,7 +16,7 @@ from common.framework.preemption import IfReplaceable, Plan, VictimRules
 from common.framework.status import Refusal
 from common.objects.pod import Pod
 from common.objects.quantity import UNIT
-from common.objects.resources import Resources
+from common.objects.resources import Resources, is_extended
 from common.objects.shape import Shape
 
 
@@ -126,12 +126,12 @@ class Preemptor:
     def devices_of(self, victims: Iterable[Holding]) -> int:
         if not self.rules.counts_devices:
             return 0
-        return sum(n for victim in victims for name, n in victim.charge.items() if "/" in name) // UNIT
+        return sum(n for victim in victims for name, n in victim.charge.items() if is_extended(name)) // UNIT
 
     def devices_wanted(self, short: Set[str]) -> Resources:
         """The pod's request for the devices that are `short`, if the rules count devices."""
         request = self.pod.request.on_node if self.rules.counts_devices else {}
-        return {name: amount for name, amount in request.items() if name in short and "/" in name}
+        return {name: amount for name, amount in request.items() if name in short and is_extended(name)}
 
     def cannot_beat(self, cost: PlanCost, info: NodeInfo, short: Set[str]) -> bool:
         """True if a plan does no harm, and taking any of the node's pods would cost more."""

@@ -12,7 +12,7 @@ from common.framework.holds import HoldPlugin, QuotaLimitsPlugin
 from common.framework.plugin import VictimRulesPlugin
 from common.framework.status import CycleState
 from common.objects.pod import Pod, total_request
-from common.objects.resources import Resources, add, in_node_units, raise_to
+from common.objects.resources import Resources, add, in_node_units, is_extended, raise_to
 
 _SHAPES_CHECKED = 4
 
@@ -46,7 +46,7 @@ def members_to_hold_for(handle: Handle, group: WaitingGroup) -> tuple[list[Pod],
 
 def asks_for_one_device(group: WaitingGroup) -> bool:
     request = group.first.request.on_node if len(group.members) == 1 else {}
-    return sum(amount for name, amount in request.items() if "/" in name) == 1
+    return sum(amount for name, amount in request.items() if is_extended(name)) == 1
 
 
 def share_of_cluster(requests: Iterable[Resources], nodes: NodeTable) -> float:

@@ -23,7 +23,7 @@ from common.framework.holds import HoldPlugin
 from common.framework.plugin import FilterPlugin, VictimRulesPlugin
 from common.framework.status import CycleState, Refusal
 from common.objects.pod import Pod
-from common.objects.resources import PODS, Resources
+from common.objects.resources import PODS, Resources, is_extended
 from common.objects.shape import Shape
 
 T = TypeVar("T")
@@ -300,4 +300,4 @@ def _take_first(running: list[Holding], resources: Sequence[str]) -> Holding | N
 def _size(pod: Pod) -> tuple[int, ...]:
     """Members with devices are placed first, so that a launcher does not take a worker's node."""
     request = pod.request.on_node
-    return sum(amount for name, amount in request.items() if "/" in name), request.get("cpu", 0)
+    return sum(amount for name, amount in request.items() if is_extended(name)), request.get("cpu", 0)

@@ -26,7 +26,7 @@ from common.framework.status import MAX_SCORE, CycleState, Refusal, Scores, Unsc
 from common.framework.tenants import TenantAccounts, TenantAccountsPlugin
 from common.objects.node import NODE, Node
 from common.objects.pod import POD, Pod
-from common.objects.resources import PODS, Resources
+from common.objects.resources import PODS, Resources, is_extended
 
 
 @cache
@@ -231,7 +231,7 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
     def _node_need(self, pod: Pod) -> "_RoomOnNode":
         offered = self._nodes
         request = {r: n for r, n in pod.request.on_node.items() if r == PODS or offered.is_offered(r)}
-        scarce = max(request, key=lambda name: ("/" in name, name != PODS))
+        scarce = max(request, key=lambda name: (is_extended(name), name != PODS))
         constraints = [p for p in self.handle.plugins(pod, "filter") if isinstance(p, NodeConstraint)]
         return _RoomOnNode(
             self, resource_need(self.handle, pod, request, scarce, constraints), self._topics(pod)

@@ -18,8 +18,8 @@ from common.framework.groups import Counts, GroupDemand, GroupRoom, NodeSet
 from common.framework.handle import Handle
 from common.framework.status import Unschedulable
 from common.objects.pod import Pod
-from common.objects.quantity import UNIT, format_quantity
-from common.objects.resources import CPU, Resources, in_node_units
+from common.objects.quantity import format_quantity
+from common.objects.resources import Resources, format_node_units, in_node_units
 from crds.podgroup import GangId
 
 _WIDER_DOMAINS_COMPARED = 32  # for the one in which the gang spans the fewest narrower ones
@@ -158,9 +158,7 @@ class GangDemand(GroupDemand):
                 continue  # which of a class's devices are free is known only for a pod's own claims
             by_row = np.maximum(nodes.free(name, nodes.rows), 0)
             if (free := int(by_row[usable].sum(dtype=np.float64))) < amount:
-                figures = (
-                    format_quantity(name, n) for n in (resources[name], free * (1 if name == CPU else UNIT))
-                )
+                figures = format_quantity(name, resources[name]), format_node_units(name, free)
                 message = "it needs {} more {name}, and the cluster has {} free.".format(*figures, name=name)
                 return Unschedulable(message, GangChanged(self._gang.id, (free_topic(name),)))
         return None

@@ -5,6 +5,7 @@ import numpy as np
 from common.accounting.holding import Holding, NodeInfo
 from common.framework.groups import Counts
 from common.framework.handle import Handle
+from common.objects.resources import is_extended
 
 EMPTY = -(2**32)  # below any priority
 
@@ -39,5 +40,5 @@ class Occupants:
 def _priorities_on(info: NodeInfo) -> list[int]:
     """Of the pods that hold devices, or if none does, of all but the system's."""
     pods = [one.pod for one in info.holdings.values() if not (one.terminating or one.nominated)]
-    with_devices = [pod.priority for pod in pods if any("/" in name for name in pod.request.on_node)]
+    with_devices = [pod.priority for pod in pods if any(is_extended(name) for name in pod.request.on_node)]
     return with_devices or [pod.priority for pod in pods if not pod.system_critical]

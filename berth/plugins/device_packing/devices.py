@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from common.accounting.nodes import CEILING
-from common.objects.resources import Resources
+from common.objects.resources import Resources, is_extended
 
 MOST_DEVICE_RESOURCES = 8
 _USUAL_PER_NODE = 8
@@ -53,5 +53,5 @@ class Devices:
         return self._units
 
     def _is_device(self, resource: str) -> bool:
-        extended = "/" in resource and "kubernetes.io/" not in resource
+        extended = is_extended(resource) and "kubernetes.io/" not in resource
         return extended and not any(fnmatchcase(resource, pattern) for pattern in self._ignored)
