@@ -1,6 +1,6 @@
 """Keeps the pauses of Python's garbage collector short, however many objects the caches hold.
 
-What survives a collection is frozen, so the next one scans only what has been made since. Frozen
+What survives a full collection is frozen, so the next one scans only what has been made since. Frozen
 objects are still freed when their last reference goes. Only those in a reference cycle are left behind.
 """
 
@@ -12,14 +12,17 @@ from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
 
-_NEW_OBJECTS = 100_000  # between two collections
+# A full collection after about 200,000 new objects. The young ones are frequent, since a cycle of a few
+# objects can hold large buffers.
+_THRESHOLDS = 10_000, 3, 3
+_OLDEST_GENERATION = 2
 _BLOCKS_PER_RECORD = 200  # of memory: several times what a typical pod takes
 
 
 @contextmanager
 def short_collections() -> Iterator[None]:
     before = gc.get_threshold()
-    gc.set_threshold(_NEW_OBJECTS)
+    gc.set_threshold(*_THRESHOLDS)
     gc.callbacks.append(_freeze_survivors)
     try:
         yield
@@ -29,7 +32,7 @@ def short_collections() -> Iterator[None]:
 
 
 def _freeze_survivors(phase: str, info: Mapping[str, int]) -> None:
-    if phase == "stop":
+    if phase == "stop" and info["generation"] == _OLDEST_GENERATION:
         gc.freeze()
 
 

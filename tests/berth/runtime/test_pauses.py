@@ -85,7 +85,7 @@ def test_no_collection_scans_all_of_a_growing_cache():
     scanned = []
 
     def count(phase, info):
-        if phase == "start":
+        if phase == "start" and info["generation"] == 2:
             scanned.append(len(gc.get_objects()))
 
     with short_collections():
