@@ -110,7 +110,8 @@ class LeaderSession:
             self._wake.clear()
             self._writer.more_to_come = self._step_for_a_while()
             if self._writer.more_to_come:
-                for _ in range(_TURNS_BETWEEN_SLICES):
+                # More turns would let the watches hold back changes faster than a slice takes them in.
+                for _ in range(1 if self._held_back else _TURNS_BETWEEN_SLICES):
                     await asyncio.sleep(0)
                 continue
             deadline = self._scheduler.next_deadline()

@@ -5,6 +5,7 @@ import gc
 import time
 import weakref
 
+import pytest
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
@@ -127,13 +128,15 @@ async def test_a_scrape_may_go_on_when_a_paused_attempt_is_finished_outside_the_
     assert session.not_paused.is_set()
 
 
+@pytest.mark.parametrize(("held_back", "expected"), [([], 1), (["a change"], 4)])
 @in_loop
-async def test_a_chain_of_callbacks_waits_for_one_slice_of_attempts_and_not_one_each():
+async def test_the_loop_turns_several_times_between_slices_unless_changes_are_held_back(held_back, expected):
     session = LeaderSession(World().scheduler, Clients(None, None, None, 50), metrics.Metrics("lease"), 0)
     slices = []
+    session._held_back.extend(held_back)
     session._step_for_a_while = lambda: slices.append(None) or True
     busy = asyncio.create_task(session._schedule())
     for _ in range(4):
         await asyncio.sleep(0)
     busy.cancel()
-    assert len(slices) == 1
+    assert len(slices) == expected
