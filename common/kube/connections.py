@@ -7,7 +7,6 @@ one write, and has httptools parse the reply. It knows no proxies, redirects or 
 import asyncio
 import time
 from collections import deque
-from ssl import SSLContext
 from typing import NamedTuple, cast
 from urllib.parse import quote, urlsplit
 
@@ -32,8 +31,8 @@ class Reply(NamedTuple):
 class _Connection(asyncio.Protocol):
     """Carries one request at a time. The `on_` methods are httptools' callbacks."""
 
-    def __init__(self, tls: SSLContext) -> None:
-        self.tls = tls
+    def __init__(self, credentials: Credentials) -> None:
+        self._tls = credentials.tls, credentials.tls_server_name
         self.reusable = False
         self.idle_since = 0.0
         self._reply: asyncio.Future[Reply] | None = None
@@ -45,6 +44,9 @@ class _Connection(asyncio.Protocol):
 
     def is_usable(self, now: float) -> bool:
         return self.reusable and now - self.idle_since < IDLE_SECONDS and not self._transport.is_closing()
+
+    def has_tls_of(self, credentials: Credentials) -> bool:
+        return self._tls == (credentials.tls, credentials.tls_server_name)
 
     def send(self, request: bytes) -> asyncio.Future[Reply]:
         if self._transport.is_closing():
@@ -79,6 +81,7 @@ class _Connection(asyncio.Protocol):
         if self._ends_with_connection and error is None:
             self.on_message_complete()
         self.fail(CUT)
+        del self._parser  # it refers back to this, which would keep the TLS buffers until a collection
 
     def on_message_begin(self) -> None:
         self.reusable = False
@@ -121,7 +124,7 @@ class Connections:
         return not credentials.proxy and "@" not in credentials.server and credentials.server.isascii()
 
     def use(self, credentials: Credentials) -> None:
-        """Later requests carry these. A connection is not used again once its certificates are replaced."""
+        """Later requests carry these. A connection is not used again once the TLS settings change."""
         if credentials is not self._credentials:
             self._credentials, self._headers = credentials, self._headers_for(credentials)
 
@@ -156,7 +159,7 @@ class Connections:
     def _take_idle(self, now: float) -> _Connection | None:
         while self._idle:
             connection = self._idle.pop()
-            if connection.is_usable(now) and connection.tls is self._credentials.tls:
+            if connection.is_usable(now) and connection.has_tls_of(self._credentials):
                 return connection
             connection.close()
         return None
@@ -176,18 +179,16 @@ class Connections:
         self._sweep = loop.call_later(IDLE_SECONDS, self._close_old) if self._idle else None
 
     async def _connect(self, seconds: float) -> _Connection:
-        secure, tls = self._url.scheme == "https", self._credentials.tls
+        secure, credentials = self._url.scheme == "https", self._credentials
         host, port = self._url.hostname or "", self._url.port or (443 if secure else 80)
         try:
             async with asyncio.timeout(seconds):
                 _, connection = await asyncio.get_running_loop().create_connection(
-                    lambda: _Connection(tls),
+                    lambda: _Connection(credentials),
                     host,
                     port,
-                    ssl=tls if secure else None,
-                    server_hostname=(self._credentials.tls_server_name or host.rstrip("."))
-                    if secure
-                    else None,
+                    ssl=credentials.tls if secure else None,
+                    server_hostname=(credentials.tls_server_name or host.rstrip(".")) if secure else None,
                 )
         except OSError as error:
             raise cannot_connect(host, port, error) from error

@@ -4,6 +4,7 @@ import asyncio
 import re
 import ssl
 import time
+import weakref
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
@@ -136,13 +137,23 @@ async def test_a_client_with_another_limiter_shares_the_connections_and_not_the_
 
 
 @in_loop
-async def test_a_new_token_keeps_the_connection_and_new_certificates_do_not(tmp_path):
-    async with serving(tmp_path, *[[ok(b"")]] * 3) as (client, server):
+async def test_a_new_token_keeps_the_connection_and_new_tls_settings_do_not(tmp_path):
+    async with serving(tmp_path, *[[ok(b"")]] * 4) as (client, server):
         authenticator, opened = client._authenticator, []
         token, tls = (("Authorization", "Bearer new"),), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        for change in ({}, {"headers": token}, {"tls": tls}):
+        for change in ({}, {"headers": token}, {"tls": tls}, {"tls_server_name": "other"}):
             authenticator.credentials = replace(authenticator.credentials, **change)
             await client.request("POST", "/")
             opened.append(server.connections)
-    assert opened == [1, 1, 2]
-    assert [b"Bearer new" in request for request in server.requests] == [False, True, True]
+    assert opened == [1, 1, 2, 3]
+    assert [b"Bearer new" in request for request in server.requests] == [False, True, True, True]
+
+
+@in_loop
+async def test_a_closed_connection_is_freed_without_a_collection(tmp_path):
+    async with serving(tmp_path, [ok(b"")]) as (client, server):
+        await client.request("POST", "/")
+        connection = weakref.ref(client._connections._idle[0])
+        client._connections.close()
+        await server.closed.wait()
+    assert connection() is None
