@@ -64,7 +64,7 @@ class NodeTable:
         return self._requested.get(resource, self._zeros).values[rows]
 
     def free(self, resource: str, rows: slice) -> NDArray[np.int64]:
-        """`allocatable` less `requested`, which is negative on a node that is overcommitted."""
+        """`allocatable` less `requested`, which is negative on an overcommitted node. Do not write to it."""
         column = self._free.get(resource)
         return -self.requested(resource, rows) if column is None else column.values[rows]
 

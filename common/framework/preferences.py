@@ -1,6 +1,7 @@
 """Lets a score outweigh the default spreading, and still give way to what a pod's author asked for."""
 
 from abc import ABC, abstractmethod
+from typing import final
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class YieldingScorePlugin(ScorePlugin, ABC):
         cheapest: Mask = costs <= costs[costs.argmin()] + SAME_COST
         return cheapest
 
+    @final  # a profile asks for `cheapest` instead
     def score(self, pod: Pod, state: CycleState, feasible: Mask) -> Scores | None:
         cheapest = self.cheapest(pod, feasible)
         return None if cheapest is None else cheapest * float(MAX_SCORE)
