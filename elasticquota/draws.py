@@ -34,10 +34,10 @@ def could_ever_admit(admission: Admission, pod: Pod, request: Resources) -> bool
     for resource, amount in admission.cache.charges.wherever_it_runs(pod, request).items():
         if resource in tree.pool and not preemptible(pod) and amount > quota.min.get(resource, 0):
             return False
-        below = None
+        rise = amount  # in what each level occupies: less, where the request draws on an unlent min
         for level in (*quota.path, tree.root):
-            amount += sum(child.unlent.get(resource, 0) for child in level.children if child is not below)
-            if (most := admission.limit(level, resource)) is not None and amount > most:
+            occupied, most = level.occupied_when_idle.get(resource, 0), admission.limit(level, resource)
+            if most is not None and (occupied + rise if rise else amount) > most:
                 return False
-            amount, below = max(amount, level.unlent.get(resource, 0)), level
+            rise = level.passes_up(resource, occupied, rise)
     return True

@@ -39,6 +39,7 @@ class Quota:
     # unlent min. The second is the same once departing pods have gone.
     occupied: dict[str, int] = field(default_factory=dict)
     occupied_later: dict[str, int] = field(default_factory=dict)
+    occupied_when_idle: dict[str, int] = field(default_factory=dict)  # the same without any pod
     spec: QuotaSpec = _EMPTY_SPEC  # the version in force
     children_min: dict[str, int] = field(default_factory=dict)  # their sum, before any scaling down
     scales_children: bool = False
@@ -301,13 +302,17 @@ class Tree:
     def _set_unlent(self, quota: Quota, unlent: Resources) -> None:
         if unlent == quota.unlent:
             return
-        for later in (False, True):
-            sums = quota.occupancy(later=later)
+        for sums_of in map(attrgetter, ("occupied", "occupied_later", "occupied_when_idle")):
+            sums = sums_of(quota)
             rise = {
                 r: max(sums.get(r, 0), unlent.get(r, 0)) - max(sums.get(r, 0), quota.unlent.get(r, 0))
                 for r in (*unlent, *quota.unlent)
             }
-            self.occupy(self._parent(quota), rise, 1, later=later)
+            for level in (*quota.path[1:], self.root):
+                sums = sums_of(level)
+                seen = {r: level.passes_up(r, sums.get(r, 0), amount) for r, amount in rise.items()}
+                add(sums, rise)
+                rise = seen
         quota.unlent = unlent
         self._changes.limits.add(quota)
         self._changes.lending.add(quota)

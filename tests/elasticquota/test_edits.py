@@ -55,7 +55,8 @@ def contents(tree):
     def of(q):
         borrowers = {resource: {one.key for one in quotas} for resource, quotas in q.borrowers.items()}
         links = [level.key for level in q.path], [child.key for child in q.children], sorted(q.namespaces)
-        return q.min, q.max, q.weight, q.unlent, q.usage, q.occupied, q.occupied_later, borrowers, links
+        occupied = q.occupied, q.occupied_later, q.occupied_when_idle
+        return q.min, q.max, q.weight, q.unlent, q.usage, occupied, borrowers, links
 
     charged = {name: q.key for name, q in tree.by_namespace.items()}
     return {q.key: of(q) for q in (tree.root, *tree.quotas.values())}, charged, tree.blocked, tree.warnings

@@ -6,7 +6,7 @@ import pytest
 
 from berth.config import parse_configuration
 from berth.config.validation import FieldError
-from tests.builders import GPU, QUOTA, configuration, node, pod, pods, quota
+from tests.builders import GANG, GPU, QUOTA, configuration, gang, node, pod, pods, quota
 from tests.commands import berth
 from tests.elasticquota.helpers import PINNED, SLOW, cluster, gpu, running, used
 from tests.world import World
@@ -152,3 +152,11 @@ def test_a_nominee_does_not_borrow_the_flavor_of_its_victim():
     world.terminate("free/slow").apply(pod("a/p", gpu=4, cpu=1)).advance(20)
     assert (world.evicted, world.node_of("a/p")) == (["b/p"], None)
     assert world.delete("Pod", "free/slow").run().node_of("a/p") == "n1"
+
+
+def test_a_hold_takes_no_more_of_a_flavor_than_its_max_admits():
+    args = {QUOTA: {"resourceFlavors": [FLAVOR]}, "Backfill": {"holdAfterSeconds": 1}}
+    world = World(configuration([GANG, QUOTA, "Backfill"], args))
+    world.apply(fast("fast1"), node("n1", gpu=2), quota("a", max={H100: 3}))
+    world.apply(*pods("free/old", 2, on="n1", gpu=1), *gang("a/x", 2, gpu=2)).advance(60)
+    assert "room is held for it on fast1, n1" in world.message("a/x-0")

@@ -4,6 +4,7 @@ Amounts rank the nodes, and then the real filters check each one that is chosen,
 that it would wait for. Nodes are checked one at a time, so the work can pause between any two.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Container, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,11 +20,11 @@ from common.accounting.columns import Mask
 from common.accounting.holding import Holding, NodeInfo
 from common.framework.groups import Counts, GroupDemand, GroupRoom, PodGroupPlugin, RoomPlugin
 from common.framework.handle import Handle
-from common.framework.holds import HoldPlugin
+from common.framework.holds import HoldPlugin, QuotaLimitsPlugin
 from common.framework.plugin import FilterPlugin, VictimRulesPlugin
 from common.framework.status import CycleState, Refusal
 from common.objects.pod import Pod
-from common.objects.resources import PODS, Resources, is_extended
+from common.objects.resources import PODS, Resources, add, is_extended
 from common.objects.shape import Shape
 
 T = TypeVar("T")
@@ -99,6 +100,7 @@ class Planner:
             for plugin in handle.plugins(self._first, "filter")
             if isinstance(plugin, VictimRulesPlugin) and isinstance(plugin, FilterPlugin)
         ]
+        self._limits = [p for p in handle.plugins(self._first) if isinstance(p, QuotaLimitsPlugin)]
         by_shape: dict[Shape, list[Pod]] = {}
         for member in members:
             by_shape.setdefault(member.shape, []).append(member)
@@ -127,11 +129,12 @@ class Planner:
     def plan_within(self, domain: Mask | None, only: Iterable[str] | None = None) -> Sliced[HoldPlan | None]:
         """`only` names the nodes to choose from, which saves ranking the whole domain."""
         plan: HoldPlan = {}
+        charge: dict[str, int] = {}  # of the members in the plan, each on its node
         for members in sorted(self._classes, key=lambda alike: _size(alike[0]), reverse=True):
             left = list(members)
             candidates = self._candidates(members[0], domain, only)
             while left and (chunk := list(islice(candidates, _FEWEST_NODES_RANKED + 2 * len(left)))):
-                yield from self._place(left, chunk, plan)
+                yield from self._place(left, chunk, plan, charge)
             if left:
                 return None
         return plan
@@ -160,7 +163,9 @@ class Planner:
                 break
         return waits
 
-    def _place(self, left: list[Pod], candidates: Sequence[NodeInfo], plan: HoldPlan) -> Sliced[None]:
+    def _place(
+        self, left: list[Pod], candidates: Sequence[NodeInfo], plan: HoldPlan, charge: dict[str, int]
+    ) -> Sliced[None]:
         """Moves members from `left` into the plan, each to the node that would have room for it first."""
         waits: dict[str, list[float]] = {}
         for info in candidates:
@@ -179,14 +184,30 @@ class Planner:
                     heappush(heap, (waits[name][index], -index, name))
             for name, count in counts.items():
                 before = plan[name].members if name in plan else ()
-                node = self._check(name, (*before, *left[-count:]))
+                each, first = self._charge_on(name, left[0]), len(left) - count
+                admitted = left[first : first + self._most_admitted(charge, each, count)]
+                node = self._check(name, (*before, *admitted)) if admitted else None
                 added = len(node.members) - len(before) if node else 0
                 if node and added > 0:
-                    plan[name], first = node, len(left) - count
+                    plan[name] = node
+                    add(charge, each, added)
                     del left[first : first + added]
                 if added < count:
                     heap = sorted(item for item in heap if item[2] != name)
                 yield
+
+    def _charge_on(self, name: str, pod: Pod) -> Resources:
+        info = self._nodes.by_name.get(name)
+        return self._ledger.charge_on(pod, info.node) if info and info.node else pod.request.exact
+
+    def _most_admitted(self, charge: Resources, each: Resources, most: int) -> int:
+        """How many more members, charged `each`, a flavor's limits would admit if no other pod ran."""
+
+        def is_too_many(count: int) -> bool:
+            add(total := dict(charge), each, count)
+            return not all(plugin.could_ever_admit(self._first, total) for plugin in self._limits)
+
+        return bisect_left(range(1, most + 1), True, key=is_too_many)
 
     def _check(self, name: str, members: Sequence[Pod]) -> HeldNode | None:
         """As many of the members as the filters accept on the node, and the pods that must end for that."""
