@@ -134,12 +134,15 @@ class Backfill(HoldPlugin, PreFilterPlugin, FilterPlugin, PreferenceScorePlugin,
         return self._equivalence_key(pod) if pod.uid in self._kept_out else None
 
     def limit_refusal(self, pod: Pod, request: Resources, state: CycleState) -> str | None:
-        """Why the request must leave what is left under a limit, if its quota would otherwise admit it."""
+        """Why the request must leave what is left under a limit, if that limit would otherwise admit it."""
         if not any(hold.limits for hold in self._holds.values()):
             return None
         draws = draws_of(self.handle, pod, pod, request)
-        if not draws or any(draw.binds and draw.amount > draw.left for draw in draws.values()):
+        short = [draw for draw in draws.values() if draw.binds and draw.amount > draw.left]
+        if not draws or not all(draw.is_pool for draw in short):
             return None
+        if short:  # it may evict for room in the pool, which gives it no right to what is held under a max
+            draws = {key: draw for key, draw in draws.items() if not draw.is_pool}
         held = dict.fromkeys(draws, 0)
         for hold in self._closed_to(pod, request, state):
             for key in hold.limits.keys() & draws.keys():

@@ -387,3 +387,19 @@ def test_min_resources_are_held_under_the_max():
     for n in range(4):
         drain(world, f"a/s{n}").apply(pod(f"a/next{n}", gpu=1)).advance(2)
     assert world.node_of("a/g-0") == "n"
+
+
+def test_a_pod_that_could_reclaim_the_pool_leaves_what_is_held_under_its_max():
+    world = cluster(node("n1", gpu=8), quota("a", gpus(4), gpus(4)), quota("b", gpus(0)))
+    world.apply(*pods("a/old", 4, on="n1", gpu=1), pod("a/large", gpu=4)).advance(1)
+    world.apply(*pods("a/small", 4, gpu=1)).advance(WAIT)
+    drain(world.apply(pod("b/borrower", on="n1", gpu=1)), "a/old0")
+    assert (world.evicted, world.placed("a/small")) == ([], {})
+    assert "a/large" in drain(world, "a/old1", "a/old2", "a/old3").advance(60).placed()
+
+
+def test_nothing_is_held_for_what_an_unlent_min_deep_in_another_tree_rules_out():
+    world = cluster(node("n1", gpu=8), quota("a", gpus(2)), quota("org", gpus(4), children="*"))
+    world.apply(quota("b", gpus(4), parent="org/quota", lending_limit=f'{{"{GPU}": 1}}'))
+    world.apply(pod("a/old", on="n1", gpu=1), pod("a/large", gpu=4)).advance(WAIT + 1)
+    assert world.apply(pod("a/small", gpu=1)).run().node_of("a/small") == "n1"
