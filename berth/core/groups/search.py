@@ -271,7 +271,7 @@ class _GroupSearch:
                     break
         for nodes in sorted(compared, key=lambda nodes: costs[nodes.name]):
             if placement := found.get(nodes.name) or (yield from self._try(nodes, preempt=True)):
-                place_again = partial(self._place_without_victims, nodes)
+                place_again = partial(self._place_without_search, nodes)
                 placement = yield from reprieve(self._attempt, placement, place_again)
                 if (yield from self._moved_pods_fit(placement)):
                     return placement
@@ -306,28 +306,47 @@ class _GroupSearch:
         if placement and unchecked:
             progress.complete = name
             raise OutOfWorkError
+        if placement and placement.refused and any(plan.victims for plan in placement.plans):
+            placement = yield from self._check_with_spares(placement, draft)
         if placement is None:
             progress.failed.add(name)
             del progress.drafts[name]
             self._attempt.work_done += WORK_OF_ALL_NODES
         return placement
 
-    def _place_without_victims(self, nodes: NodeSet, draft: Draft) -> Pausable[GroupPlacement | None]:
-        """Members may still await departing pods. The work is not counted: the caller has a bound."""
+    def _check_with_spares(self, placement: GroupPlacement, draft: Draft) -> Pausable[GroupPlacement | None]:
+        """Earlier members chose their victims on a sum that lacked the spares which then stood in."""
+        classes = {pod.uid: member_class for pod, member_class in self._members}
+        chosen = [(member.pod, classes[member.pod.uid]) for member in placement.placed]
+        return self._place_without_search(placement.nodes, draft, chosen)
+
+    def _place_without_search(
+        self, nodes: NodeSet, draft: Draft, members: Sequence[Member] = ()
+    ) -> Pausable[GroupPlacement | None]:
+        """Only departing pods and the draft's victims go. The work is not counted: callers have a bound."""
         attempt = replace_fields(self._attempt, most_work=inf, cursors=None, may_evict=False)
-        return self._place(attempt, nodes, draft, preempt=True)
+        return self._place(attempt, nodes, draft, members, preempt=True)
 
     def _place(
-        self, attempt: Attempt, nodes: NodeSet, draft: Draft, *, preempt: bool, unchecked: bool = False
+        self,
+        attempt: Attempt,
+        nodes: NodeSet,
+        draft: Draft,
+        members: Sequence[Member] = (),
+        *,
+        preempt: bool,
+        unchecked: bool = False,
     ) -> Pausable[GroupPlacement | None]:
+        """Without `members`, it chooses among all of the group's."""
         self._members = self._members or self._in_order_of_placing()
         with self._ledger.trial() as trial:
             placer = MemberPlacer(attempt, trial, nodes, draft, preempt=preempt, unchecked=unchecked)
             try:
-                placement = yield from placer.place(self._members, self._classes[0])
+                placement = yield from placer.place(members or self._members, self._classes[0])
             except OutOfWorkError:
                 yield from undo(trial)
                 raise
+            self._state.group_requests = {}  # what is asked next is asked for sums, and not for a member
             if is_short := len(placement.placed) < self._demand.count:
                 self._diagnosis.note_placement(placement, with_victims=preempt)
             fits = not is_short and self._fits_min_resources(placement)
@@ -369,7 +388,7 @@ class _GroupSearch:
             add(rest, member.pod.request.exact, -1)
         if not (rest := {name: amount for name, amount in rest.items() if amount > 0}):
             return True
-        pod, self._state.group_requests = stand_in(self._first, rest), {}
+        pod = stand_in(self._first, rest)
         refused = self._check_quota(pod)
         with self._ledger.trial() as trial:
             # Nothing would keep the room until those members exist, so they make the evictions themselves.
