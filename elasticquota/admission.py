@@ -16,7 +16,7 @@ from common.objects.resources import Resources
 from elasticquota.args import CapacitySchedulingArgs
 from elasticquota.cache import QuotaCache
 from elasticquota.charges import ExtraByNodes, plus
-from elasticquota.preemption.earlier_members import EarlierMembers, TrialSums
+from elasticquota.preemption.earlier_members import EarlierMembers
 from elasticquota.topics import OTHER_NODES, namespace_topic, pool_topic, usage_topic
 from elasticquota.tree.arithmetic import (
     Limit,
@@ -109,7 +109,7 @@ class Admission:
 
     def earlier_members(self, pod: Pod) -> EarlierMembers:
         in_gang = self.handle.group_request(pod) is not pod.request.exact
-        return EarlierMembers(self.cache.tree, self.cache.in_trials if in_gang else TrialSums())
+        return EarlierMembers(self.cache.tree, self.cache.in_trials if in_gang else None, pod)
 
     def _group_charges(self, pod: Pod, extra: Resources | None) -> list[Resources]:
         """With None, one for each set of nodes on which the pod is charged alike."""

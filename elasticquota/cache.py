@@ -64,7 +64,7 @@ class QuotaCache:
         # By namespace, then by resource: how many nominees that are not preemptible request it.
         self._promised: dict[str, dict[str, int]] = {}
         self._departing: dict[str, dict[str, list[Holding]]] = {}  # by resource and namespace, in sequence
-        self.in_trials = TrialSums()
+        self.in_trials = TrialSums(handle.waiting_group)
         self._objects: dict[str, ElasticQuota] = {}
         self._assigned: dict[str, str] = {}
         self._resolution: Resolution | None = None

@@ -289,7 +289,7 @@ class Model:
             return False
         for r in self.short_in_pool(job, after) - self.paid(job, without(pods, victims), freed):
             counted = [pod for pod in pods if pod.namespace in self.quotas]
-            departing = total(counted, r) - total(after_departures(counted), r)
+            departing = self.occupied(None, r, pods) - self.occupied(None, r, before)
             spare = max(departing - total([pod for pod in counted if pod.nominated], r), 0)
             no_worse = self.occupied(None, r, [*after, *job]) - spare <= self.occupied(None, r, before)
             if not (no_worse and self.entitled(job, pods)):

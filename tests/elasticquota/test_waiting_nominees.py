@@ -70,3 +70,15 @@ def test_an_eviction_that_failed_wakes_a_pod_that_the_budget_had_refused():
     world.hold = lambda _: False
     world.scheduler.eviction_failed(eviction.victim)
     assert world.advance(5).node_of("a/q") == "q"
+
+
+def test_a_victim_within_an_unlent_min_leaves_nothing_over_for_its_replacement():
+    """Or the replacement would be nominated for the room of its preemptor, and be evicted again."""
+    world = World(configuration([QUOTA])).apply(node("n1", gpu=8, cpu=8))
+    world.apply(quota("a", {"gpu": 4, "cpu": 4}, lending_limit='{"cpu": 0}'))
+    world.apply(pod("a/high", on="n1", cpu=2, priority=1), pod("a/low", on="n1", gpu=1, cpu=2, spec=A_DAY))
+    world.apply(pod("a/least", on="n1", gpu=1, priority=-1))  # with no pod in reach, nobody would search
+    assert world.apply(pod("a/new", cpu=1, priority=1)).run().evicted == ["a/low"]
+    world.apply(pod("a/replacement", gpu=1, cpu=2)).run()
+    assert not world.get("Pod", "a/replacement")["status"]["nominatedNodeName"]
+    assert set(world.delete("Pod", "a/low").advance(60).placed()) == {"a/high", "a/least", "a/new"}

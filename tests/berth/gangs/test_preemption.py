@@ -137,3 +137,22 @@ def test_room_that_frees_during_a_search_is_used(searching):
     for index in range(6):
         searching.delete("Pod", f"a/p{index}")
     assert (len(searching.run().placed("b/")), len(searching.evicted)) == (8, 2)
+
+
+def test_a_gang_is_entitled_only_with_the_spare_that_stands_in():
+    """The launcher has no node, so a second worker would start, and two GPUs are more than the min."""
+    world = cluster(node("n1", gpu=2, cpu=8), *gang("free/low", 2, on=["n1"] * 2, gpu=1))
+    world.apply(pod("free/high", on="n1", cpu=8, priority=9))
+    world.apply(quota("a", gpus(1)), quota("b", gpus(8)), pod_group("a/x", 2))
+    workers = (member("a/x", index, gpu=1, priority=1) for index in (1, 2))
+    assert world.apply(member("a/x", 0, cpu=2, priority=1), *workers).run().evicted == []
+    assert len(world.apply(quota("a", gpus(2))).advance(60).placed("a/")) == 2
+
+
+def test_a_displaced_nominee_frees_the_pool_for_all_members():
+    world = cluster(*nodes(1), quota("a", gpus(5)), quota("b", gpus(0)), quota("c", gpus(0)))
+    world.apply(pod("a/old", on="n0", gpu=2), pod("b/old", on="n0", gpu=1, priority=1))
+    world.apply(pod("b/low", on="n0", gpu=2, spec=SLOW), pod("b/nominee", gpu=2, priority=1)).run()
+    assert world.advance(120).evicted == ["b/low"]  # which is overdue by now
+    world.apply(quota("a", gpus(4)), *gang("a/x", 2, gpu=1)).run()
+    assert (world.evicted, len(world.placed("a/x"))) == (["b/low"], 2)
