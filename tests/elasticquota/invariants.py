@@ -31,7 +31,7 @@ def check_evictions(model, job, victims, pods, freed):
 
 
 def _permitted(model, job, victims, pods, freed):
-    if any(victim.terminating for victim in victims) or model.meets_overdraft(job, pods):
+    if any(victim.terminating for victim in victims) or _clears_overdraft(model, job, victims, pods, freed):
         return False
     contested = model.contested(job, pods, freed)
     # A gang's later members do not count the nominees that the earlier ones have displaced.
@@ -48,6 +48,17 @@ def _permitted(model, job, victims, pods, freed):
         if not without(taken, victims) and (not moved or may_move):
             return True
     return False
+
+
+def _clears_overdraft(model, job, victims, pods, freed):
+    """A gang's member may use a flavor that comes free, if each victim must go whatever the flavors."""
+    if not model.meets_overdraft(job, pods):
+        return False
+    plain = [pod.unflavored() for pod in job]
+    if len(job) == 1 or model.meets_overdraft(plain, pods):
+        return True
+    fewer = (without(victims, spared) for spared in _units(victims, pods))
+    return any(model.fits_without(plain, some, pods, freed) for some in fewer)
 
 
 def _views(job):

@@ -46,6 +46,14 @@ def test_random_histories():
         pytest.param(13000387, id="a gang's own victims do not lower its share in another resource"),
         pytest.param(13000808, id="a pod that holds the pool goes with a borrower of its gang elsewhere"),
         pytest.param(9201234, id="a gang that is entitled only in a flavor frees its sum once"),
+        pytest.param(27101528, id="a departing pod within an unlent min leaves nothing over in the pool"),
+        pytest.param(27103156, id="a later member counts the nominees that earlier ones displaced"),
+        pytest.param(27103415, id="a member may use a flavor that its gang's victims happen to free"),
+        pytest.param(27200546, id="a pod that reclaims the pool leaves what is held under its max"),
+        pytest.param(27200757, id="a gang is entitled only with the spares that stand in"),
+        pytest.param(27202474, id="a hold keeps its members' sum within a flavor's limit"),
+        pytest.param(27203086, id="a hold counts the unlent mins deep in another tree"),
+        pytest.param(28103744, id="a gang is woken by a victim that its member could not take alone"),
     ],
 )
 def test_a_history_that_is_too_rare_for_the_short_run(seed):
