@@ -61,6 +61,7 @@ class Holds:
         self._serial = count()
         # When each tenant's last hold timed out. Such a tenant is considered last, until `_forget_lapse`.
         self._lapsed: dict[str, float] = {}
+        self._last_lapse = -inf
         # When each tenant may next get a hold for a pod of one device. No smaller pod can starve such a pod,
         # so its hold only puts it first in the queue, and many would undo the order between tenants.
         self._next_small_hold: dict[str, float] = {}
@@ -176,7 +177,9 @@ class Holds:
             has_turn = (too_much or planner.met_other_holds) and (yield from alone)
             return inf if has_turn else now + _PASSED_OVER_FOR
         hold = Hold(group, members, request, (-members[0].priority, next(self._serial)), HeldRoom({}, now))
-        if not self._is_waiting(hold) or not (self._adopt(hold, *planned) or restored):
+        # If it fits in room that a lapse has just freed, the next hold could take that before it is tried.
+        even_if_ready = restored or now < self._last_lapse + _READY_FOR
+        if not self._is_waiting(hold) or not (self._adopt(hold, *planned) or even_if_ready):
             return now + _PASSED_OVER_FOR  # it fits now, as far as a hold can tell
         self.by_group[group], group.holds_room = hold, True
         self._set_timer(hold)
@@ -286,7 +289,7 @@ class Holds:
         del self.by_group[hold.group]
         self._lapsed.pop(hold.group.tenant, None)
         if outcome == "lapsed":
-            self._lapsed[hold.group.tenant] = self._handle.now()
+            self._lapsed[hold.group.tenant] = self._last_lapse = self._handle.now()
             self._forget_lapse_later(hold.group.tenant)
         self._to_replan.pop(hold, None)
         if hold.timer:
