@@ -98,6 +98,10 @@ class PodGroupPlugin(Plugin, ABC):
         """The group's running members, if they cannot go on without it and those that trials removed."""
         return ()
 
+    def running_members(self, member: Holding) -> Collection[Holding]:
+        """Those of this one's group, even if it has a surplus. Trials may have removed some of them."""
+        return ()
+
 
 class RoomPlugin(Plugin, ABC):
     """A filter that can count: it lets the core refuse a group, or choose its domain, without placing it."""

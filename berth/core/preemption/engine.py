@@ -59,6 +59,7 @@ class PreemptionEngine:
             self._budgets,
             self._indexes,
             self.evicted_with,
+            self._running_members,
             self.replacements,
             self.scope,
         )
@@ -73,6 +74,10 @@ class PreemptionEngine:
                 if members := plugin.evicted_with(victim):
                     return members
         return ()
+
+    def _running_members(self, member: Holding) -> Collection[Holding]:
+        plugins = (plugin for profile in self._profiles.values() for plugin in profile.grouping)
+        return next(filter(None, (plugin.running_members(member) for plugin in plugins)), ())
 
     def renew(self, profile: Profile, pod: Pod, state: CycleState, plan: Plan) -> Plan | None:
         """A plan from an earlier step, checked against the present state. None if it no longer holds."""

@@ -23,6 +23,7 @@ _HARMLESS_COMPARED, _MOST_COMPARED = 64, 512
 # After this many victims, a pass compares only the next few of the node's pods, in their last full ranking.
 _FULLY_RANKED_VICTIMS, _SHORTLIST = 4, 16
 _SHAPES_TRIED = 4  # of the members of a victim's gang
+_MOST_SURPLUS = 16  # members that are taken one by one, so that the rest of their gang can go
 
 
 # Pods that are evicted together or not at all, each with the grounds for taking it. The first is taken for
@@ -174,8 +175,11 @@ class GreedyPass:
                 continue
             group = self._group_of(victim, local and self._unchecked)
             if not (group or local or victim in tried_together):
-                tried_together.update(others := self._preemptor.goes_with(victim, contested))
-                group = self._group_through(others, victim)
+                if others := self._preemptor.goes_with(victim, contested):
+                    group = self._group_through(others, victim)
+                elif others := list(self._preemptor.running_members(victim)):
+                    group = self._group_after_surplus(others, victim)
+                tried_together.update(others)
             if group:
                 offered.update(group)
                 if local:
@@ -189,6 +193,20 @@ class GreedyPass:
         unlike = {other.pod.shape: other for other in others if other.pod.shape is not wanted.pod.shape}
         groups = (self._group_of(other, False) for other in islice(unlike.values(), _SHAPES_TRIED))
         return next((group for group in groups if group and wanted in group), None)
+
+    def _group_after_surplus(self, members: Iterable[Holding], wanted: Holding) -> VictimGroup | None:
+        """The same for a gang with a surplus, which goes whole only once each of those may be taken too."""
+        unlike = (member for member in members if member.pod.shape is not wanted.pod.shape)
+        surplus: VictimGroup = {}
+        with self._preemptor.ledger.trial() as trial:
+            for member in islice(unlike, _MOST_SURPLUS + 1):
+                group = self._group_of(member, False) or {}
+                if wanted in group:
+                    return group | surplus
+                surplus |= group
+                trial.remove_all(group)
+                self._preemptor.work += WORK_OF_A_CHANGE * len(group)
+        return None
 
     def _freed_by(self, group: VictimGroup) -> tuple[Resources, Resources]:
         """What the group holds on the node, and how much of the shortfall its going would end."""

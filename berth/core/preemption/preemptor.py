@@ -53,6 +53,7 @@ class Preemptor:
     reachable: Callable[[], Iterator[Holding]]  # the likeliest victims first
     in_own_group: Callable[[Pod], bool]  # such a pod is never its victim
     evicted_with: Callable[[Holding], Collection[Holding]]  # the rest of a victim's own group
+    running_members: Callable[[Holding], Collection[Holding]]  # all of it, even if it has a surplus
     run_filters: Callable[[NodeInfo], list[Refusal]]
     replacements: Replacements
     may_move_pods: bool  # see `VictimRules.with_moves`

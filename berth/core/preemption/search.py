@@ -65,12 +65,14 @@ class Search:
         budgets: Budgets,
         indexes: SearchIndexes,
         evicted_with: Callable[[Holding], Collection[Holding]],
+        running_members: Callable[[Holding], Collection[Holding]],
         replacements: Replacements,
         scope: SearchScope,
     ) -> None:
         self._ledger, self._profile, self._pod, self._state = ledger, profile, pod, state
         self._each_plugins_rules, self._rules, self._budgets = rules, combine(rules), budgets
         self._indexes, self._evicted_with, self._scope = indexes, evicted_with, scope
+        self._running_members = running_members
         self._rejections: dict[RejectingPlugin, None] = {}  # by the filters that stood in the way
         self._replacements, self._moves = replacements, False
         self._may_evict = pod.may_preempt and scope.may_evict
@@ -141,6 +143,7 @@ class Search:
             lambda: copy(reachable),
             lambda other: own_group is not None and own_group.plugin.together(self._pod, other),
             self._evicted_with,
+            self._running_members,
             self._refusals_on,
             self._replacements,
             self._moves,

@@ -137,6 +137,10 @@ class Coscheduling(
                 return ()
         return gang.holdings.values()
 
+    def running_members(self, member: Holding) -> Collection[Holding]:
+        gang = self._gangs.by_holder.get(member.pod.uid)
+        return gang.holdings.values() if gang else ()
+
     def pre_filter(self, pod: Pod, state: CycleState) -> Unschedulable | None:
         try:
             if pod.uid not in self._gangs.by_member:

@@ -156,3 +156,11 @@ def test_a_displaced_nominee_frees_the_pool_for_all_members():
     assert world.advance(120).evicted == ["b/low"]  # which is overdue by now
     world.apply(quota("a", gpus(4)), *gang("a/x", 2, gpu=1)).run()
     assert (world.evicted, len(world.placed("a/x"))) == (["b/low"], 2)
+
+
+def test_a_borrowing_gang_with_a_surplus_goes_whole_for_the_pool_that_its_launcher_holds():
+    world = cluster(*nodes(2), quota("a", {"gpu": 8, "cpu": 0}), quota("b", {"gpu": 0, "cpu": 1}))
+    world.apply(pod_group("b/x", 2), member("b/x", 0, on="n0", cpu=1))
+    world.apply(*(member("b/x", index, on="n1", gpu=1) for index in (1, 2))).run()
+    assert sorted(world.apply(pod("a/p", gpu=1, cpu=1)).run().evicted) == ["b/x-0", "b/x-1", "b/x-2"]
+    assert world.node_of("a/p")
