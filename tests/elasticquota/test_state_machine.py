@@ -54,6 +54,9 @@ def test_random_histories():
         pytest.param(27202474, id="a hold keeps its members' sum within a flavor's limit"),
         pytest.param(27203086, id="a hold counts the unlent mins deep in another tree"),
         pytest.param(28103744, id="a gang is woken by a victim that its member could not take alone"),
+        pytest.param(29200647, id="room that a lapse frees is held for the tenant whose turn it is"),
+        pytest.param(29201631, id="a pod that holds the pool goes with a borrowing gang that has a surplus"),
+        pytest.param(29203749, id="a flavor does not entitle the members that run on other nodes"),
     ],
 )
 def test_a_history_that_is_too_rare_for_the_short_run(seed):
