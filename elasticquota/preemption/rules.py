@@ -197,9 +197,9 @@ class QuotaRules(VictimRules):
             pod.may_preempt,
             preemptible(pod),
         )
-        in_gang = self._admission.handle.group_request(pod) is not pod.request.exact
-        need = _VictimInReach(self._admission, pod.namespace, equivalence_key, self.topics(), in_gang)
-        return Unschedulable(message, need)
+        return Unschedulable(
+            message, _VictimInReach(self._admission, pod.namespace, equivalence_key, self.topics())
+        )
 
     def commit(self, plan: Plan) -> None:
         self._cache.nominated_resources[self._pod.uid] = frozenset(plus(self._pod.request.exact, self._extra))
@@ -285,7 +285,6 @@ class _VictimInReach(Need):
     namespace: str
     equivalence_key: Hashable
     subscribed: frozenset[Hashable]
-    in_gang: bool  # so it was judged with the other members, which only another attempt can repeat
 
     @property
     def topics(self) -> Iterable[Hashable]:
@@ -294,8 +293,6 @@ class _VictimInReach(Need):
     def met(self, pod: Pod, event: ClusterEvent[Any]) -> bool:
         if not pod.may_preempt:
             return False
-        if self.in_gang:
-            return True
         rules, cache = QuotaRules(self.admission, pod), self.admission.cache
         if not rules.topics() <= self.subscribed:
             return True  # it must move to a wait list with more topics

@@ -53,6 +53,10 @@ class GroupDiagnosis:
         self._preemption = result.preemption
         self._note(whole, result)
 
+    def note_failed_search(self, whole: Pod, result: ScheduleResult) -> None:
+        """A member's hints judge it alone, and so miss what would change the victims of the others."""
+        self._note(whole, result)
+
     def note_room(self, rooms: Mapping[MemberClass, ClassRoom], nearest: NodeSet, members: int) -> None:
         self._room = rooms, nearest, members
 

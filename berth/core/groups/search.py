@@ -53,6 +53,7 @@ from berth.core.queue.group import QueuedGroup
 from berth.core.result import MemberResult, ScheduleResult
 from berth.core.state import SchedulerState
 from common.framework.groups import Counts, GroupDemand, GroupRoom, NodeSet
+from common.framework.holds import HoldPlugin
 from common.framework.plugin import VictimRulesPlugin
 from common.framework.preemption import Plan
 from common.framework.status import CycleState, Unschedulable
@@ -156,6 +157,7 @@ class _GroupSearch:
         )
         self._rooms: dict[MemberClass, ClassRoom] = {}
         self._members: list[Member] = []
+        self._in_reach = ScheduleResult()  # what the PostFilter plugins would wait for, if the search failed
 
     def run(self) -> Pausable[list[MemberResult]]:
         try:
@@ -193,10 +195,18 @@ class _GroupSearch:
         )
         if (first := next(to_clear, None)) is None:
             self._diagnosis.note_too_few_nodes(self._rooms[self._classes[0]].pod, demand)
-        elif over_quota or self._has_victims_in_reach(whole):
-            placement = yield from self._cheapest(chain([first], to_clear))
-            return placement if placement and self._may_evict_for_its_sum(placement) else None
+            if not self._is_kept_out_by_hold():
+                return None
+        if over_quota or self._has_victims_in_reach(whole):
+            placement = (yield from self._cheapest(chain([first], to_clear))) if first else None
+            if placement and self._may_evict_for_its_sum(placement):
+                return placement
+            self._diagnosis.note_failed_search(whole, self._in_reach)
         return None
+
+    def _is_kept_out_by_hold(self) -> bool:
+        """A hold can end or open, and evictions may then clear its nodes."""
+        return any(isinstance(plugin, HoldPlugin) for plugin, _ in self._rooms[self._classes[0]].refusals)
 
     def _may_evict_for_its_sum(self, placement: GroupPlacement) -> bool:
         """With spare members, the sum that the quota's rules apply to is known only once they are chosen."""
@@ -233,7 +243,9 @@ class _GroupSearch:
         nodes, result = self._ledger.nodes, ScheduleResult()
         self._attempt.engine.scope = SearchScope(within=np.zeros(len(nodes.by_row), np.bool_))
         run_post_filters(self._group.profile, whole, CycleState(), result)
-        if not (in_reach := result.victims_in_reach or result.plan is not None):
+        if in_reach := result.victims_in_reach or result.plan is not None:
+            self._in_reach = result
+        else:
             self._diagnosis.note_no_victims(whole, result)
         return in_reach
 
