@@ -24,9 +24,10 @@ class CheckedCluster(ModelledCluster):
         def watched(group, *args, **options):
             self._before = list(self.world.ledger.holdings.values())
             self._tried = {pod.key for pod in group.members.values()}
-            self._freed = set()
+            self._freed, self._had_victims = set(), set()
             for pod in group.members.values():
                 if scheduler.handle.awaited(pod) == frozenset():
+                    self._had_victims.add(pod.key)
                     self._freed.update(cache.nominated_resources.get(pod.uid, FULL_NAME.values()))
             return evaluate(group, *args, **options)
 
@@ -148,6 +149,9 @@ class CheckedCluster(ModelledCluster):
         freed = {r for r in RANKED if FULL_NAME[r] in self._freed}
         assert job, f"an eviction is in vain, as nobody is nominated: {victims}"
         invariants.check_evictions(self.model, job, victims, others, freed)
+        # A member that has joined since has had no victims, so the pool is not waived for it.
+        waived = freed if all(pod.key in self._had_victims for pod in job) else set()
+        invariants.check_no_victim_is_needless(self.model, job, victims, others, waived)
         self.seen["evictions"] += len(evictions)
         self.seen["evictions for gangs"] += len(evictions) * (len(job) > 1)
         self.seen["evictions of gang members"] += sum(bool(pod.gang) for pod in victims)

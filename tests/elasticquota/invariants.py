@@ -25,12 +25,15 @@ def check_evictions(model, job, victims, pods, freed):
         assert len(job) + len(started) >= gang[1], f"an eviction is in vain, as the gang is short: {story}"
     assert model.fits_without(job, victims, pods, freed), f"an eviction is in vain: {story}"
     assert _permitted(model, job, victims, pods, freed), f"an eviction breaks the rules: {story}"
+
+
+def check_no_victim_is_needless(model, job, victims, pods, freed):
     # A flavor entitles a gang only on its own nodes, so a member elsewhere is judged without it.
     is_mixed = len({"h100" in pod.request for pod in job if "gpu" in pod.request}) > 1
     views = [job, [pod.unflavored() for pod in job]] if is_mixed else [job]
     for spared in _units(victims, pods):
         is_needless = all(model.fits_without(view, without(victims, spared), pods, freed) for view in views)
-        assert not is_needless, f"a victim could be spared: {spared}; {story}"
+        assert not is_needless, f"a victim could be spared: {spared}; {job} took {victims}"
 
 
 def _permitted(model, job, victims, pods, freed):

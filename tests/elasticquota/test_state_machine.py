@@ -57,6 +57,10 @@ def test_random_histories():
         pytest.param(29200647, id="room that a lapse frees is held for the tenant whose turn it is"),
         pytest.param(29201631, id="a pod that holds the pool goes with a borrowing gang that has a surplus"),
         pytest.param(29203749, id="a flavor does not entitle the members that run on other nodes"),
+        pytest.param(30100808, id="a gang is woken when a hold opens on a node that it could clear"),
+        pytest.param(30101926, id="a gang is woken when the pods that it would move get room"),
+        pytest.param(30103638, id="a gang is woken when an earlier member's victim would be enough"),
+        pytest.param(30103829, id="the pool is not waived for a member that joins a nominated gang"),
     ],
 )
 def test_a_history_that_is_too_rare_for_the_short_run(seed):
