@@ -61,6 +61,7 @@ def test_random_histories():
         pytest.param(30101926, id="a gang is woken when the pods that it would move get room"),
         pytest.param(30103638, id="a gang is woken when an earlier member's victim would be enough"),
         pytest.param(30103829, id="the pool is not waived for a member that joins a nominated gang"),
+        pytest.param(31204891, id="a gang keeps no victim for the sake of another job's hold"),
     ],
 )
 def test_a_history_that_is_too_rare_for_the_short_run(seed):

@@ -26,6 +26,7 @@ from common.accounting.columns import Mask, anywhere
 from common.accounting.holding import Holding
 from common.accounting.ledger import Trial
 from common.framework.groups import Counts, NodeSet
+from common.framework.holds import HoldPlugin
 from common.framework.plugin import Plugin
 from common.framework.preemption import Plan
 from common.framework.status import CycleState, Refusal
@@ -96,6 +97,12 @@ class MemberPlacer:
         self._attempt, self._profile, self._ledger = attempt, attempt.profile, attempt.state.ledger
         self._trial, self._set, self._draft, self._preempt = trial, nodes, draft, preempt
         self._unchecked = unchecked
+        # When victims are only reconsidered, a limit that is held for another job is no reason to keep one.
+        self._pre_filters = [
+            plugin
+            for plugin in self._profile.pre_filter
+            if attempt.may_evict or not isinstance(plugin, HoldPlugin)
+        ]
         self._rankings: dict[MemberClass, _Ranking] = {}
         self._taken: dict[MemberClass, Counts] = {}  # how many of each class each node has been given
         self._most: dict[MemberClass, Counts] = {}  # how many it could take without other pods
@@ -130,7 +137,7 @@ class MemberPlacer:
             info = self._ledger.nodes.by_name.get(suggestion.node)
             if info and info.node:
                 return MemberResult(pod, state, ScheduleResult(plan=suggestion.plan))
-        result = pre_filter(self._profile.pre_filter, pod, state, self._ledger.nodes)
+        result = pre_filter(self._pre_filters, pod, state, self._ledger.nodes)
         if suggestion and (
             followed := self._follow(suggestion, pod, state, result, may_overflow=may_overflow)
         ):
