@@ -35,7 +35,7 @@ def test_random_histories():
         pytest.param(9000248, id="an entitled nominee keeps its room when the pool shrinks"),
         pytest.param(9000339, id="a gang's own victims do not entitle it"),
         pytest.param(9100787, id="a victim within an unlent min frees nothing in the pool"),
-        pytest.param(9102030, id="a reprieve moves no member to another flavor"),
+        pytest.param(9102030, id="a reprieve changes no sum of a flavor"),
         pytest.param(9200130, id="pods that are entitled in different resources stop taking turns"),
         pytest.param(9202373, id="a pod on the node goes with a member of its gang that holds the pool"),
         pytest.param(10001312, id="the room of all a gang's nominees counts when one is displaced"),
@@ -62,6 +62,7 @@ def test_random_histories():
         pytest.param(30103638, id="a gang is woken when an earlier member's victim would be enough"),
         pytest.param(30103829, id="the pool is not waived for a member that joins a nominated gang"),
         pytest.param(31204891, id="a gang keeps no victim for the sake of another job's hold"),
+        pytest.param(32204936, id="members may swap flavors so that a victim is spared"),
     ],
 )
 def test_a_history_that_is_too_rare_for_the_short_run(seed):

@@ -12,7 +12,7 @@ from berth.core.groups.placement import Attempt, Draft, GroupPlacement, Suggesti
 from berth.core.pausing import Pausable, for_each, undo
 from berth.core.result import MemberResult, ScheduleResult, making_room_on
 from common.accounting.ledger import Ledger, Trial
-from common.objects.resources import Resources
+from common.objects.resources import Resources, add
 
 # Each check places every member again, so a large group checks only its first few victims.
 _MOST_PLACEMENTS = 256
@@ -39,8 +39,8 @@ def reprieve(
             yield from _remove(ledger, trial, gone - spared)
             again = yield from place_again(draft)
             yield from undo(trial)
-        # A member that moved to a node of another flavor could undo the grounds for the other victims.
-        if again and _charges(ledger, again) == _charges(ledger, placement):
+        # More or less of a flavor, on the new nodes, could undo the grounds for the other victims.
+        if again and _members_and_charge(ledger, again) == _members_and_charge(ledger, placement):
             awaited = frozenset[str]().union(*(plan.awaits for plan in again.plans))
             gone = (gone - spared) | awaited
             placed = [_revised(m, spared, awaited, draft[m.pod.uid].node) for m in placement.placed]
@@ -48,10 +48,13 @@ def reprieve(
     return placement
 
 
-def _charges(ledger: Ledger, placement: GroupPlacement) -> dict[str, Resources]:
-    """What each member is charged on its node, by UID."""
-    on_nodes = ((member.pod, ledger.nodes.by_name[member.node].node) for member in placement.placed)
-    return {pod.uid: ledger.charge_on(pod, node) for pod, node in on_nodes if node}
+def _members_and_charge(ledger: Ledger, placement: GroupPlacement) -> tuple[set[str], Resources]:
+    """Their UIDs, and what they are charged together, each on its node."""
+    total: dict[str, int] = {}
+    for member in placement.placed:
+        if node := ledger.nodes.by_name[member.node].node:
+            add(total, ledger.charge_on(member.pod, node))
+    return {member.pod.uid for member in placement.placed}, total
 
 
 def _remove(ledger: Ledger, trial: Trial, uids: Set[str]) -> Pausable[None]:
