@@ -35,6 +35,8 @@ def registrations(admission: Admission) -> Sequence[Registration[Any]]:
             yield from (BORROWING, FailedSearch.TOPIC)
         if quota and not preemptible(event.object):  # as a nominee, it kept its quota from borrowing
             yield from (FailedSearch.TOPIC, usage_topic(quota.key))
+        if quota and admission.args.consolidate and event.object.nominated_node_name:
+            yield FailedSearch.TOPIC  # as a nominee, it could not be moved
         # It may have won room, by a right of its own, that a pod of higher priority could not.
         for value, priority in sorted(cache.refused_priorities.items(), reverse=True):
             if value <= event.object.priority:

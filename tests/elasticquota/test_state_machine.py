@@ -63,6 +63,7 @@ def test_random_histories():
         pytest.param(30103829, id="the pool is not waived for a member that joins a nominated gang"),
         pytest.param(31204891, id="a gang keeps no victim for the sake of another job's hold"),
         pytest.param(32204936, id="members may swap flavors so that a victim is spared"),
+        pytest.param(33202553, id="a pod is woken when a nominee in its way is bound, and so can be moved"),
     ],
 )
 def test_a_history_that_is_too_rare_for_the_short_run(seed):
