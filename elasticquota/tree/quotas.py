@@ -7,7 +7,7 @@ or their mins are scaled down, and its siblings if theirs are.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from operator import attrgetter
@@ -19,6 +19,9 @@ from elasticquota.tree.index import KeysByKey
 from elasticquota.tree.versions import Resolution
 
 _by_key = attrgetter("key")
+_occupied = attrgetter("occupied")
+_occupied_later = attrgetter("occupied_later")
+_occupied_when_idle = attrgetter("occupied_when_idle")
 _EMPTY_SPEC = QuotaSpec.model_validate({})
 
 
@@ -135,8 +138,13 @@ class Tree:
 
     def occupy(self, quota: Quota, amounts: Resources, sign: int, *, later: bool) -> None:
         """Adds to what the quota and its ancestors occupy, or subtracts if `sign` is -1."""
+        self._add_upward(quota, amounts, sign, _occupied_later if later else _occupied)
+
+    def _add_upward(
+        self, quota: Quota, amounts: Resources, sign: int, sums_of: Callable[[Quota], dict[str, int]]
+    ) -> None:
         for level in (*quota.path, self.root):
-            sums = level.occupancy(later=later)
+            sums = sums_of(level)
             if level.unlent:
                 seen = {r: level.passes_up(r, sums.get(r, 0), sign * n) for r, n in amounts.items()}
                 add(sums, amounts, sign)
@@ -302,17 +310,13 @@ class Tree:
     def _set_unlent(self, quota: Quota, unlent: Resources) -> None:
         if unlent == quota.unlent:
             return
-        for sums_of in map(attrgetter, ("occupied", "occupied_later", "occupied_when_idle")):
+        for sums_of in (_occupied, _occupied_later, _occupied_when_idle):
             sums = sums_of(quota)
             rise = {
                 r: max(sums.get(r, 0), unlent.get(r, 0)) - max(sums.get(r, 0), quota.unlent.get(r, 0))
                 for r in (*unlent, *quota.unlent)
             }
-            for level in (*quota.path[1:], self.root):
-                sums = sums_of(level)
-                seen = {r: level.passes_up(r, sums.get(r, 0), amount) for r, amount in rise.items()}
-                add(sums, rise)
-                rise = seen
+            self._add_upward(self._parent(quota), rise, 1, sums_of)
         quota.unlent = unlent
         self._changes.limits.add(quota)
         self._changes.lending.add(quota)
