@@ -195,10 +195,10 @@ class _GroupSearch:
         )
         if (first := next(to_clear, None)) is None:
             self._diagnosis.note_too_few_nodes(self._rooms[self._classes[0]].pod, demand)
-            if not self._is_kept_out_by_hold():
-                return None
-        if over_quota or self._has_victims_in_reach(whole):
-            placement = (yield from self._cheapest(chain([first], to_clear))) if first else None
+            if self._is_kept_out_by_hold() and (over_quota or self._has_victims_in_reach(whole)):
+                self._diagnosis.note_failed_search(whole, self._in_reach)
+        elif over_quota or self._has_victims_in_reach(whole):
+            placement = yield from self._cheapest(chain([first], to_clear))
             if placement and self._may_evict_for_its_sum(placement):
                 return placement
             self._diagnosis.note_failed_search(whole, self._in_reach)
