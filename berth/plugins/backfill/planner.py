@@ -185,7 +185,9 @@ class Planner:
             for name, count in counts.items():
                 before = plan[name].members if name in plan else ()
                 each, first = self._charge_on(name, left[0]), len(left) - count
-                admitted = left[first : first + self._most_admitted(charge, each, count)]
+                # The members' plain sum was put to the limits before the plan was begun.
+                most = count if each == left[0].request.exact else self._most_admitted(charge, each, count)
+                admitted = left[first : first + most]
                 node = self._check(name, (*before, *admitted)) if admitted else None
                 added = len(node.members) - len(before) if node else 0
                 if node and added > 0:
