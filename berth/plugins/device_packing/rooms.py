@@ -1,5 +1,6 @@
 """What each node with devices has free. Nodes that are alike in that share one room, and so one cost."""
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,10 @@ NO_DEVICES = 0  # the room of every node without devices
 # A room's lines. Each has an amount for cpu, for memory, and for each device resource.
 FREE, ALLOCATABLE, LARGEST_ZONE, FIRST_ZONE = range(4)
 FIRST_DEVICE = 2
+_free_of = itemgetter(FREE)
 _UNALIGNED = float(CEILING)  # what each zone has of a resource that the node does not align
 
-_Lines = tuple[tuple[float, ...], ...]
+_Room = tuple[tuple[float, ...], ...]  # by resource and line. It is empty for a node without devices.
 
 
 class EmptyNodes(NamedTuple):
@@ -51,15 +53,15 @@ class Rooms:
         self._by_row = nodes.column(np.intp, NO_DEVICES)
         self._has_free = nodes.column(np.bool_)
         self._by_node: dict[str, int] = {}
-        self._numbers: dict[_Lines, int] = {}
-        self._lines: list[_Lines] = [()]
+        self._numbers: dict[_Room, int] = {}
+        self._rooms: list[_Room] = [()]
         self._node_counts = [0]
         self._spare: list[int] = []
         self._table = np.zeros((FIRST_ZONE, len(self.resources), 64))
         self._versions = np.zeros(64, np.int64)
 
     def __len__(self) -> int:
-        return len(self._lines)
+        return len(self._rooms)
 
     def __contains__(self, node: str) -> bool:
         return node in self._by_node
@@ -87,7 +89,7 @@ class Rooms:
         return free.take(numbers), (allocatable - free).take(numbers)
 
     def newer_than(self, version: int) -> NDArray[np.intp]:
-        return (self._versions[: len(self._lines)] > version).nonzero()[0]
+        return (self._versions[: len(self._rooms)] > version).nonzero()[0]
 
     def amounts(self, numbers: NDArray[np.intp]) -> Floats:
         """A new array, by line, resource and room."""
@@ -95,60 +97,62 @@ class Rooms:
 
     def _update(self, name: str) -> None:
         info = self._nodes.by_name.get(name)
-        lines = self._read(info) if info else ()
+        room = self._read(info) if info else ()
         old = self._by_node.pop(name, NO_DEVICES)
-        if new := self._numbers.get(lines) or (self._add(lines) if lines else NO_DEVICES):
+        if new := self._numbers.get(room) or (self._add(room) if room else NO_DEVICES):
             self._by_node[name] = new
             self._node_counts[new] += 1
         if info:
             self._by_row.values[info.row] = new
-            self._has_free.values[info.row] = bool(lines) and any(lines[FREE][FIRST_DEVICE:])
+            self._has_free.values[info.row] = any(map(_free_of, room[FIRST_DEVICE:]))
         if old:
             self._node_counts[old] -= 1
             if not self._node_counts[old]:
-                del self._numbers[self._lines[old]]
+                del self._numbers[self._rooms[old]]
                 self._spare.append(old)
 
-    def _read(self, info: NodeInfo) -> _Lines:
+    def _read(self, info: NodeInfo) -> _Room:
         has, requested = info.allocatable.get, info.requested.get
         if unclaimed := self._claimed.free(info.name):
             # Where a device plugin offers the same resource, it is the one that serves pods.
             totals = {r: n for r, n in self._claimed.total(info.name).items() if not has(r)}
             taken = {r: n - unclaimed[r] for r, n in totals.items()}
             has, requested = (info.allocatable | totals).get, (info.requested | taken).get
-        allocatable = tuple([min(has(name, 0), CEILING) for name in self.resources])
-        if not any(allocatable[FIRST_DEVICE:]):
+        if not any(map(has, self.devices)):
             return ()
-        free = tuple([max(n - requested(r, 0), 0) for r, n in zip(self.resources, allocatable, strict=True)])
         zones = self._zones.zones_of(info.name) if self._zones else None
-        return free, allocatable, *(self._zone_lines(zones) if zones else ())
+        count = len(next(iter(zones.free.values()), ())) if zones else 0
+        room = []
+        for name in self.resources:
+            allocatable = min(has(name, 0), CEILING)
+            lines: tuple[float, ...] = max(allocatable - requested(name, 0), 0), allocatable
+            if zones and 1 < count <= MOST_ZONES:
+                lines += _zone_lines(zones, name, count)
+            room.append(lines)
+        return tuple(room)
 
-    def _zone_lines(self, zones: Zones) -> _Lines:
-        count = max(map(len, zones.free.values()), default=0)
-        if not 1 < count <= MOST_ZONES:
-            return ()
-        columns: list[tuple[float, ...]] = [
-            (max(zones.allocatable[name]), *zones.free[name])
-            if name in zones.free
-            else (_UNALIGNED,) * (count + 1)
-            for name in self.resources
-        ]
-        columns[0] = tuple([cpus * UNIT for cpus in columns[0]])
-        return tuple(zip(*columns, strict=True))
-
-    def _add(self, lines: _Lines) -> int:
+    def _add(self, room: _Room) -> int:
         if not self._spare:
-            self._spare.append(len(self._lines))
-            self._lines.append(())
+            self._spare.append(len(self._rooms))
+            self._rooms.append(())
             self._node_counts.append(0)
-        number = self._numbers[lines] = self._spare.pop()
-        depth, _, capacity = self._table.shape
-        if number == capacity or len(lines) > depth:
+        number = self._numbers[room] = self._spare.pop()
+        lines, (depth, _, capacity) = len(room[0]), self._table.shape
+        if number == capacity or lines > depth:
             more = capacity if number == capacity else 0
-            self._table = np.pad(self._table, ((0, max(len(lines) - depth, 0)), (0, 0), (0, more)))
+            self._table = np.pad(self._table, ((0, max(lines - depth, 0)), (0, 0), (0, more)))
             self._versions = np.pad(self._versions, (0, more))
-        self._table[: len(lines), :, number] = lines
-        self._table[len(lines) :, :, number] = 0
-        self._lines[number] = lines
+        self._table.T[number, :, :lines] = room
+        if lines < depth:
+            self._table[lines:, :, number] = 0
+        self._rooms[number] = room
         self._versions[number] = self.version = self.version + 1
         return number
+
+
+def _zone_lines(zones: Zones, resource: str, count: int) -> tuple[float, ...]:
+    """What the largest zone has when it is empty, and then what each of the `count` zones has free."""
+    if resource not in zones.free:
+        return (_UNALIGNED,) * (count + 1)
+    lines = max(zones.allocatable[resource]), *zones.free[resource]
+    return tuple([cpus * UNIT for cpus in lines]) if resource == CPU else lines

@@ -1,6 +1,7 @@
 """How many of a room's free devices the usual pods could not use."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,15 @@ _SCARCITY = 0.5
 
 # Added to what is free, and its square stands for a request of nothing. No division then needs a guard.
 _TINY = 2.0**-20
+
+
+class AskArrays(NamedTuple):
+    """An `Ask` in the form that `place` needs. Making it costs as much as using it, so it is kept."""
+
+    request: Floats  # by resource, with a last axis for rooms
+    aligned: Floats | None  # the part of it that the kubelet keeps in one zone, if any
+    # For a pod with devices: what it costs, for each amount in a room's FREE and ALLOCATABLE lines.
+    prices: Floats | None
 
 
 class Stranding:
@@ -75,19 +85,14 @@ class Stranding:
         share: Floats = self._shares @ self._refused(amounts + _TINY)
         return share
 
-    def place(self, ask: Ask, amounts: Floats) -> Floats | float:
-        """Takes the request from each room, and returns what that costs apart from the devices stranded."""
+    def arrays_of(self, ask: Ask) -> AskArrays:
         request, aligned = np.array(self._vectors(ask), float)[..., None]
-        amounts[FREE] -= request
-        has_zones = len(amounts) > FIRST_ZONE and (ask.devices or ask.aligns_memory)
-        split = _take_from_zones(amounts, aligned) if has_zones else False
         if not ask.devices:
-            return 0.0
-        wanted = (request[FIRST_DEVICE:, 0] > 0) * self._per_unit
-        cost: Floats = _LEFT_FREE * wanted @ amounts[FREE, FIRST_DEVICE:] + _SPLIT_POD * split
-        taken = self._per_unit @ request[FIRST_DEVICE:, 0]
-        cost += (_ON_LARGE_NODE * taken * self._per_largest) @ amounts[ALLOCATABLE, :FIRST_DEVICE]
-        return cost
+            return AskArrays(request, aligned if ask.aligns_memory else None, None)
+        devices, prices = request[FIRST_DEVICE:, 0], np.zeros((LARGEST_ZONE, len(request)))
+        prices[FREE, FIRST_DEVICE:] = _LEFT_FREE * (devices > 0) * self._per_unit
+        prices[ALLOCATABLE, :FIRST_DEVICE] = _ON_LARGE_NODE * (self._per_unit @ devices) * self._per_largest
+        return AskArrays(request, aligned, prices.ravel())
 
     def _refused(self, amounts: Floats) -> Mask:
         """By request and room: whether the room is too small for it, or has no one zone that would do."""
@@ -117,6 +122,18 @@ class Stranding:
         )
 
 
+def place(ask: AskArrays, amounts: Floats) -> Floats | None:
+    """Takes the request from each room, and returns what that costs apart from the devices stranded."""
+    amounts[FREE] -= ask.request
+    split = None
+    if ask.aligned is not None and len(amounts) > FIRST_ZONE:
+        split = _take_from_zones(amounts, ask.aligned)
+    if ask.prices is None:
+        return None
+    cost: Floats = ask.prices @ amounts[:LARGEST_ZONE].reshape(len(ask.prices), -1)
+    return cost if split is None else cost + _SPLIT_POD * split
+
+
 def _take_from_zones(amounts: Floats, aligned: Floats) -> Floats:
     """From the lowest zone that has it all, as the kubelet would, or else from each zone in turn.
 
@@ -124,9 +141,10 @@ def _take_from_zones(amounts: Floats, aligned: Floats) -> Floats:
     """
     fits = np.logical_and.reduce(amounts[LARGEST_ZONE:] >= aligned, axis=1)
     nowhere = ~np.logical_or.reduce(fits[1:])
-    left = aligned
-    for zone, offers in zip(amounts[FIRST_ZONE:], fits[1:] | nowhere, strict=True):
-        taken = np.minimum(zone, left) * offers
+    offers, left = fits[1:] | nowhere, aligned
+    for index in range(len(offers)):  # NumPy ends a loop over an array with a costly exception
+        zone = amounts[FIRST_ZONE + index]
+        taken = np.minimum(zone, left) * offers[index]
         zone -= taken
         left = left - taken
     split: Floats = fits[0] & nowhere
