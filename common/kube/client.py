@@ -131,7 +131,7 @@ class Client:
         """
         if self._limiter:
             await self._limiter.acquire(flow, urgent=urgent)
-        frequent = method == "POST" or (urgent and method in ("PATCH", "PUT"))
+        frequent = method in ("POST", "PATCH") or (urgent and method == "PUT")
         if frequent and Connections.can_reach(self._authenticator.credentials):
             return await self._send(method, path, body, content_type, seconds)
         response = await self._open(method, path, body, content_type, _within(seconds))

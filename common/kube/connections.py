@@ -1,4 +1,4 @@
-"""Keep-alive connections for the writes that every pod needs: its Binding, its event and its claims.
+"""Keep-alive connections for the frequent writes: Bindings, events, conditions, statuses and claims.
 
 aiohttp spends more CPU on those than the scheduler spends on choosing the node. This sends a request in
 one write, and has httptools parse the reply. It knows no proxies, redirects or streams.

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from common.kube import connections
-from common.kube.client import Client, RateLimiter
+from common.kube.client import MERGE_PATCH, Client, RateLimiter
 from common.kube.credentials import Authenticator
 from common.kube.errors import ApiError
 from tests.common.kube.scripted import in_loop, write_kubeconfig
@@ -69,6 +69,15 @@ async def test_requests_keep_the_path_of_the_server_and_share_a_connection(tmp_p
     assert server.requests[0].startswith(b"POST /clusters/c/a%20b?timeout=1s HTTP/1.1\r\n")
     assert b"bearer t\r\n" in server.requests[0].lower()
     assert server.requests[0].endswith('\r\n\r\n{"é":1}'.encode())
+
+
+@in_loop
+async def test_a_patch_takes_the_connection_of_a_post(tmp_path):
+    async with serving(tmp_path, [ok(b"1")], [ok(b"2")]) as (client, server):
+        await client.request("POST", "/binding", {})
+        assert await client.request("PATCH", "/status", {}, MERGE_PATCH) == b"2"
+    assert server.connections == 1
+    assert f"Content-Type: {MERGE_PATCH}\r\n".encode() in server.requests[1]
 
 
 @pytest.mark.parametrize(
