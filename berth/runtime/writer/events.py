@@ -30,7 +30,7 @@ _MOST_PENDING = _MOST_REMEMBERED = 20_000
 _RESERVED_PER_TENANT = 16
 _REPEAT_SECONDS = 2.0
 _TRIES = 10
-_IN_FLIGHT = 16
+_IN_FLIGHT = 32  # as many as Bindings, whose connections they take over after a burst
 _SPACING = 0.05  # between any two in a burst, since an Event costs the API server half as much as a Binding
 
 

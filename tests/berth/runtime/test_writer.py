@@ -218,3 +218,22 @@ async def test_a_burst_of_events_is_posted_whole_and_a_flood_is_bounded(monkeypa
         await rig.write(*burst)
     assert len(rig.sent) <= 100
     assert rig.dropped.collect()[0].samples[0].value == 3000 - len(rig.sent)
+
+
+@pytest.mark.parametrize(("in_a_burst", "most"), [(True, 1), (False, bindings._IN_FLIGHT)])
+@in_loop
+async def test_events_give_way_in_a_burst_and_otherwise_use_all_connections(monkeypatch, in_a_burst, most):
+    monkeypatch.setattr(events, "_SPACING", 0)
+    answer = asyncio.Event()
+    async with Rig() as rig:
+
+        async def request(method, path, *_, **__):
+            rig.paths.append(path)
+            await answer.wait()
+
+        rig.request, rig.writer.more_to_come = request, in_a_burst
+        rig.writer.submit(RecordEvent(POD, pod(f"p{n}"), "Normal", "Scheduled", "done") for n in range(100))
+        await asyncio.sleep(0)
+        in_flight = len(rig.paths)
+        answer.set()
+    assert (in_flight, len(rig.paths)) == (most, 100)
