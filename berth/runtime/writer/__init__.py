@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 # Together well inside a pod's default grace period of 30 s.
 _DRAIN_SECONDS, _FLUSH_SECONDS = 15.0, 3.0
-_SETTLE_SECONDS = 1.0  # for the last Bindings to land, and for plugins to report on them
+_SETTLE_SECONDS = 0.3  # for plugins to report on the last pods that were placed
 _EVENTS_OF_A_LARGE_BURST = 256
 
 
