@@ -52,5 +52,4 @@ class Costs:
         of_the_pod = place(ask, amounts[..., : len(new)])
         stranded = self.stranding.of(amounts)
         now.values[unseen] = stranded[len(new) :]
-        added = stranded[: len(new)] - now.values[new]
-        costs.values[new] = added if of_the_pod is None else added + of_the_pod
+        costs.values[new] = stranded[: len(new)] - now.values[new] + of_the_pod

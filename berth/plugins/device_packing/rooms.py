@@ -1,6 +1,5 @@
 """What each node with devices has free. Nodes that are alike in that share one room, and so one cost."""
 
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,6 @@ NO_DEVICES = 0  # the room of every node without devices
 # A room's lines. Each has an amount for cpu, for memory, and for each device resource.
 FREE, ALLOCATABLE, LARGEST_ZONE, FIRST_ZONE = range(4)
 FIRST_DEVICE = 2
-_free_of = itemgetter(FREE)
 _UNALIGNED = float(CEILING)  # what each zone has of a resource that the node does not align
 
 _Room = tuple[tuple[float, ...], ...]  # by resource and line. It is empty for a node without devices.
@@ -104,7 +102,7 @@ class Rooms:
             self._node_counts[new] += 1
         if info:
             self._by_row.values[info.row] = new
-            self._has_free.values[info.row] = any(map(_free_of, room[FIRST_DEVICE:]))
+            self._has_free.values[info.row] = any(lines[FREE] for lines in room[FIRST_DEVICE:])
         if old:
             self._node_counts[old] -= 1
             if not self._node_counts[old]:
@@ -143,8 +141,7 @@ class Rooms:
             self._table = np.pad(self._table, ((0, max(lines - depth, 0)), (0, 0), (0, more)))
             self._versions = np.pad(self._versions, (0, more))
         self._table.T[number, :, :lines] = room
-        if lines < depth:
-            self._table[lines:, :, number] = 0
+        self._table[lines:, :, number] = 0
         self._rooms[number] = room
         self._versions[number] = self.version = self.version + 1
         return number

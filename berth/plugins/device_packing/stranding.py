@@ -31,7 +31,7 @@ _TINY = 2.0**-20
 
 
 class AskArrays(NamedTuple):
-    """An `Ask` in the form that `place` needs. Making it costs as much as using it, so it is kept."""
+    """An `Ask` in the form that `place` needs. `Costs` keeps it for the next pod with the same request."""
 
     request: Floats  # by resource, with a last axis for rooms
     aligned: Floats | None  # the part of it that the kubelet keeps in one zone, if any
@@ -122,16 +122,16 @@ class Stranding:
         )
 
 
-def place(ask: AskArrays, amounts: Floats) -> Floats | None:
+def place(ask: AskArrays, amounts: Floats) -> Floats | float:
     """Takes the request from each room, and returns what that costs apart from the devices stranded."""
     amounts[FREE] -= ask.request
-    split = None
+    split: Floats | float = 0.0
     if ask.aligned is not None and len(amounts) > FIRST_ZONE:
         split = _take_from_zones(amounts, ask.aligned)
     if ask.prices is None:
-        return None
+        return 0.0
     cost: Floats = ask.prices @ amounts[:LARGEST_ZONE].reshape(len(ask.prices), -1)
-    return cost if split is None else cost + _SPLIT_POD * split
+    return cost + _SPLIT_POD * split
 
 
 def _take_from_zones(amounts: Floats, aligned: Floats) -> Floats:
